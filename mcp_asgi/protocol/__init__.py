@@ -1,0 +1,1 @@
+"""JSON-RPC, protocol versions, errors and content types. Nothing here does I/O."""

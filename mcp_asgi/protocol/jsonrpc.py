@@ -1,0 +1,174 @@
+"""Read and write JSON-RPC messages.
+
+Tool arguments stay as raw bytes here, so that they are parsed once, by their validator.
+"""
+
+import codecs
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, field
+
+from mcp_asgi.protocol.errors import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    McpError,
+)
+
+RequestId = str | int
+Json = dict[str, Any]
+
+MAX_BATCH = 100
+MAX_ID_LENGTH = 1024
+# Clients' ways of saying "none". PHP and Lua cannot tell an empty list from an empty object.
+NOTHING = (b"", b"null", b"[]", b'""')
+
+# Legal in JSON strings, but clients that split lines the Unicode way break on them.
+_LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
+
+
+class Message(Struct):
+    """A request, a notification or a response, before its fields are checked."""
+
+    jsonrpc: Any = None
+    id: Any = UNSET
+    method: Any = UNSET
+    params: Raw = Raw()
+    result: Raw = Raw()
+    error: Any = None
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not UNSET and self.id is not UNSET
+
+    @property
+    def reply_id(self) -> RequestId | None:
+        """The id to put in an error about this message, if it has a usable one."""
+        return self.id if is_id(self.id) else None
+
+
+class Reference(Struct):
+    type: str
+    name: str | None = None
+    uri: str | None = None
+
+
+class Argument(Struct):
+    name: str
+    value: str = ""
+
+
+class CompletionContext(Struct):
+    arguments: dict[str, str] | None = None
+
+
+class Filter(Struct, rename="camel"):
+    """What a `subscriptions/listen` request asks to hear."""
+
+    tools_list_changed: bool | None = None
+    prompts_list_changed: bool | None = None
+    resources_list_changed: bool | None = None
+    resource_subscriptions: list[str] | None = None
+
+
+class Params(Struct, rename="camel"):
+    """The parameters of every method that a client can send. Each uses a few."""
+
+    meta: Json | tuple[()] | None = field(default=None, name="_meta")
+    name: str | None = None
+    uri: str | None = None
+    arguments: Raw = Raw(b"{}")
+    cursor: str | None = None
+    input_responses: dict[str, Json] | None = None
+    request_state: str | None = None
+    ref: Reference | None = None
+    argument: Argument | None = None
+    context: CompletionContext | None = None
+    notifications: Filter | None = None
+    protocol_version: str | None = None
+    capabilities: Json | tuple[()] | None = None
+    level: str | None = None
+    request_id: RequestId | None = None
+
+
+_decode_body = msgspec.json.Decoder(Message | list[Message]).decode
+_decode_params = msgspec.json.Decoder(Params).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def is_id(value: object) -> bool:
+    return type(value) is int or (type(value) is str and len(value) <= MAX_ID_LENGTH)
+
+
+def parse(body: bytes) -> Message | list[Message]:
+    """Read one message, or a batch."""
+    try:
+        return _decode_body(body.removeprefix(codecs.BOM_UTF8))
+    except msgspec.ValidationError as error:
+        raise _invalid(f"a message is a JSON object. {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise McpError(PARSE_ERROR, f"Parse error: {error}", status=400) from None
+    except RecursionError:
+        raise McpError(PARSE_ERROR, "Parse error: nested too deeply", status=400) from None
+
+
+def check(message: Message) -> Params:
+    """Check a message's envelope, and return its parameters."""
+    if message.jsonrpc != "2.0":
+        raise _invalid('"jsonrpc" must be "2.0"')
+    if message.method is UNSET:
+        if not message.result and message.error is None:
+            raise _invalid('a message needs a "method", a "result" or an "error"')
+        return Params()
+    if type(message.method) is not str:
+        raise _invalid('"method" must be a string')
+    if message.id is not UNSET and not is_id(message.id):
+        raise _invalid(f'"id" must be an integer, or a string of up to {MAX_ID_LENGTH} characters')
+    return read_params(message.params)
+
+
+def read_params(data: Raw | bytes) -> Params:
+    try:
+        return _decode_params(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if b"".join(bytes(data).split()) in NOTHING:
+            return Params()
+        raise McpError(INVALID_PARAMS, f"Invalid params: {error}", status=400) from None
+
+
+def _invalid(reason: str) -> McpError:
+    return McpError(INVALID_REQUEST, f"Invalid request: {reason}", status=400)
+
+
+def encode(value: object) -> bytes:
+    """Write JSON that is one line however a client splits lines."""
+    data = _encode(value)
+    if not data.isascii():
+        for char, escape in _LINE_BREAKS.items():
+            data = data.replace(char, escape)
+    return data
+
+
+def request(id: RequestId, method: str, params: Json) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+
+
+def notification(method: str, params: Json) -> bytes:
+    return encode({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+def response(id: RequestId, result: Json) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": id, "result": result})
+
+
+def failure(id: RequestId | None, error: McpError) -> bytes:
+    body: Json = {"code": error.code, "message": printable(error.message)}
+    if error.data is not None:
+        body["data"] = error.data
+    return encode({"jsonrpc": "2.0", "id": id, "error": body})
+
+
+def printable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8 cannot carry."""
+    return text.encode(errors="backslashreplace").decode()

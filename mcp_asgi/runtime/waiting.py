@@ -1,0 +1,140 @@
+"""Ways to wait that suspend on a loop, and block when stepped."""
+
+import asyncio
+import threading
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Executor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from mcp_asgi.runtime.threads import pool
+
+T = TypeVar("T")
+
+stepped: ContextVar[bool] = ContextVar("mcp_asgi.stepped", default=False)
+
+
+@types.coroutine
+def pause() -> Generator[None, None, None]:
+    """Hand a stepped coroutine's thread back to its driver, which has output to write."""
+    yield
+
+
+class Stepper(Generic[T]):
+    """Drive a coroutine on this thread, in a context that outlasts its pauses."""
+
+    result: T
+
+    def __init__(self, coroutine: Awaitable[T]) -> None:
+        self._steps = coroutine.__await__()
+        self.context = copy_context()
+        self.context.run(stepped.set, True)
+        self.done = False
+
+    def step(self) -> None:
+        """Run to the next pause, or to the end."""
+        self.done = True
+        try:
+            self.context.run(self._steps.send, None)
+        except StopIteration as end:
+            self.result = end.value
+        else:
+            self.done = False
+
+    def finish(self) -> T:
+        while not self.done:
+            self.step()
+        return self.result
+
+
+class Signal:
+    """Wake one waiter from any thread. After a wait, look at the state that it stands for."""
+
+    __slots__ = ("_raised", "_wake")
+
+    def __init__(self) -> None:
+        self._raised = False
+        self._wake: Callable[[], object] | None = None
+
+    def set(self) -> None:
+        if not self._raised:
+            self._raised = True
+            if (wake := self._wake) is not None:
+                wake()
+
+    async def wait(self, timeout: float) -> bool:
+        """Return whether the signal was set before the timeout."""
+        if stepped.get():
+            event = threading.Event()
+            self._wake = event.set
+            if not self._raised:
+                event.wait(timeout)
+        elif not self._raised:
+            await self._suspend(timeout)
+        raised, self._raised = self._raised, False
+        return raised
+
+    async def _suspend(self, timeout: float) -> None:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Any] = loop.create_future()
+        self._wake = partial(soon, loop, _settle, future, None)
+        if not self._raised:
+            timer = loop.call_later(timeout, _settle, future, None)
+            try:
+                await future
+            finally:
+                timer.cancel()
+
+
+def soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Call back on a loop from any thread, unless the loop has closed."""
+    if asyncio._get_running_loop() is loop:
+        loop.call_soon(callback, *args)
+    else:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(callback, *args)
+
+
+def _settle(future: asyncio.Future[Any], outcome: object) -> None:
+    if not future.done():
+        future.set_result(outcome)
+
+
+async def in_thread(executor: Executor, work: Callable[[], T]) -> T:
+    """Like `run_in_executor` with the caller's context, in one trip through the loop less."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
+
+    def run() -> None:
+        try:
+            outcome: object = (work(), None)
+        except BaseException as error:
+            outcome = (None, error)
+        soon(loop, _settle, future, outcome)
+
+    executor.submit(copy_context().run, run)
+    value, error = await future
+    if error is not None:
+        raise error
+    return value
+
+
+async def blocking(function: Callable[..., T], *args: Any) -> T:
+    """Do the library's own blocking I/O, in threads that busy handlers cannot use up."""
+    if stepped.get():
+        return function(*args)
+    return await in_thread(pool("io", 8), partial(function, *args))
+
+
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task, and hold it: a loop keeps only weak references."""
+    task = asyncio.get_running_loop().create_task(coroutine)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
