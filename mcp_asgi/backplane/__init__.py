@@ -1,0 +1,1 @@
+"""What workers share: short logs and small records, all of which expire."""

@@ -1,0 +1,227 @@
+"""One process's use of a backplane: one listener for all streams, and one ordered writer."""
+
+import atexit
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mcp_asgi.backplane.base import PAGE, Backplane, BackplaneError, Post, Record
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.threads import Daemon, at_fork
+from mcp_asgi.runtime.waiting import Signal, blocking
+
+logger = logging.getLogger("mcp_asgi")
+
+MAX_QUEUED_BYTES = 64 * 2**20
+_RETRY_SECONDS = 0.25
+_LINGER_SECONDS = 0.05
+_BATCH_BYTES = 2**20
+
+BROADCAST = "changes"  # The log that every listening client follows.
+
+T = TypeVar("T")
+Entries = list[tuple[str, bytes]]
+# The broadcast's last page: the cursor before it, its entries, and the end of the log.
+_UNREAD: tuple[str | None, Entries, str | None] = (None, [], None)
+
+
+def open_backplane(url: str | None, name: str, project: str) -> Backplane:
+    """Choose a backplane. Nothing is created, and nothing connects, until it is used."""
+    if url is None or url.startswith("sqlite:///"):
+        from mcp_asgi.backplane.sqlite import SqliteBackplane, default_path
+
+        path = url and Path(url.removeprefix("sqlite:///")).absolute()
+        return SqliteBackplane(path or default_path(f"{project}\0{name}"))
+    if url.startswith(("redis://", "rediss://", "unix://")):
+        try:
+            from mcp_asgi.backplane.redis import RedisBackplane
+        except ModuleNotFoundError as error:
+            raise ConfigurationError(
+                "A Redis backplane needs the extra mcp-asgi[redis]."
+            ) from error
+        return RedisBackplane(url, name)
+    raise ConfigurationError(
+        f"backplane= has the unknown scheme {url.partition(':')[0]!r}. "
+        "Use None, 'redis://host', 'rediss://host', 'unix:///path' or 'sqlite:////path'."
+    )
+
+
+class Hub:
+    def __init__(self, backplane: Backplane) -> None:
+        self.backplane = backplane
+        self._listener = Daemon("listener", self._listen)
+        self._writer = Daemon("writer", self._write)
+        self._reset()
+        at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._topics: dict[str, set[Signal]] = {}
+        self._broadcast = _UNREAD
+        self._topics_lock = threading.Lock()
+        self._listening = False
+        self._queue: deque[tuple[Post, float]] = deque()
+        self._queued_bytes = 0
+        self._writing = False
+        self._flush_lock: threading.Lock | None = None
+
+    # Records
+
+    async def recall(self, key: str) -> Record:
+        """Read a record that may lag a moment behind other workers, usually with no I/O."""
+        record = self.backplane.peek(key)
+        return await self.get(key) if record is None else record
+
+    def recall_now(self, key: str) -> Record:
+        """The same, for a thread of our own."""
+        record = self.backplane.peek(key)
+        return self.use(self.backplane.get, key) if record is None else record
+
+    async def get(self, key: str) -> Record:
+        return await blocking(self.use, self.backplane.get, key)
+
+    async def put(
+        self, key: str, field: str, value: bytes, ttl: float, replace: bool = True
+    ) -> None:
+        await blocking(self.use, self.backplane.put, key, field, value, ttl, replace)
+
+    async def settle(self) -> None:
+        """Wait until other workers can `recall` what was just put."""
+        if self.backplane.lag:
+            await Signal().wait(self.backplane.lag)
+
+    async def take(self, key: str, field: str) -> bytes | None:
+        return await blocking(self.use, self.backplane.take, key, field)
+
+    def use(self, operation: Callable[..., T], *args: Any) -> T:
+        """Call the backplane, which may then need its listener: for its cache, or to recover."""
+        try:
+            return operation(*args)
+        finally:
+            if self.backplane.wants_listener():
+                self._keep_listening()
+
+    # Writing logs
+
+    def post(self, log: str, data: bytes, ttl: float, urgent: bool = True) -> None:
+        """Queue an entry. It is written in order, and again after a failure until it expires."""
+        if self._queued_bytes > MAX_QUEUED_BYTES:
+            logger.error("The backplane is too far behind: an entry for %r was dropped", log)
+            return
+        if self._flush_lock is None:
+            self._prepare_writing()
+        self._queued_bytes += len(data) + 100
+        self._queue.append((Post(log, data, ttl), time.monotonic() + ttl))
+        if urgent or not self._writing:
+            self._writing = True
+            self._writer.wake()
+
+    def flush(self) -> None:
+        """Write the queue now."""
+        if self._flush_lock is not None:
+            with self._flush_lock:
+                while self._queue:
+                    self._write_batch()
+                self._queued_bytes = 0
+
+    def _prepare_writing(self) -> None:
+        with self._topics_lock:
+            if self._flush_lock is None:
+                # Made late: it is held across I/O, so under gevent it must be gevent's kind.
+                self._flush_lock = threading.Lock()
+                atexit.register(self._write)
+
+    def _write_batch(self) -> None:
+        batch: list[tuple[Post, float]] = []
+        size, now = 0, time.monotonic()
+        while self._queue and size < _BATCH_BYTES and len(batch) < 1000:
+            batch.append(self._queue.popleft())
+            size += len(batch[-1][0].data) + 100
+        posts = [post for post, expires in batch if expires > now]
+        if len(posts) < len(batch):
+            logger.error("%d entries expired while the backplane was down", len(batch) - len(posts))
+        try:
+            if posts:
+                self.use(self.backplane.append, posts)
+        except BackplaneError:
+            self._queue.extendleft(reversed(batch))
+            raise
+        self._queued_bytes -= size
+        self._wake({post.log for post in posts} - {BROADCAST})
+
+    def _write(self) -> float | None:
+        self._writing = False
+        if not self._queue:
+            return None
+        self._writing = True
+        try:
+            self.flush()
+        except BackplaneError:
+            return _RETRY_SECONDS
+        return _LINGER_SECONDS  # Entries that are not urgent gather meanwhile.
+
+    # Following logs and records
+
+    def watch(self, name: str, signal: Signal) -> None:
+        with self._topics_lock:
+            self._topics.setdefault(name, set()).add(signal)
+        self._keep_listening()
+
+    def unwatch(self, name: str, signal: Signal) -> None:
+        with self._topics_lock:
+            if signals := self._topics.get(name):
+                signals.discard(signal)
+                if not signals:
+                    del self._topics[name]
+
+    async def end(self, log: str) -> str:
+        return await blocking(self.use, self.backplane.end, log)
+
+    async def read(self, log: str, after: str) -> Entries:
+        """Read a watched log. Streams that are up to date share one read of the broadcast."""
+        if log == BROADCAST:
+            start, entries, end = self._broadcast
+            if after == end:
+                return []
+            if after == start:
+                return entries
+        return await blocking(self.use, self.backplane.read, log, after)
+
+    def _keep_listening(self) -> None:
+        if not self._listening:
+            self._listening = True
+            self._listener.wake()
+
+    def _listen(self) -> float | None:
+        self._listening = False
+        if not self._topics and not self.backplane.wants_listener():
+            self._broadcast = _UNREAD
+            self.backplane.rest()
+            return None
+        self._listening = True
+        try:
+            names = self.backplane.news()
+            if self._broadcast is _UNREAD or names is None or BROADCAST in names:
+                self._turn_page()
+        except BackplaneError:
+            self._broadcast = _UNREAD  # Each stream finds out for itself.
+            self._wake(None)
+            return _RETRY_SECONDS
+        self._wake(names)
+        return 0
+
+    def _turn_page(self) -> None:
+        start = self._broadcast[2]
+        entries = self.backplane.read(BROADCAST, start) if start else []
+        if start is None or len(entries) == PAGE:
+            self._broadcast = (start, entries, self.backplane.end(BROADCAST))
+        elif entries:
+            self._broadcast = (start, entries, entries[-1][0])
+
+    def _wake(self, names: set[str] | None) -> None:
+        for name in list(self._topics) if names is None else names:
+            for signal in list(self._topics.get(name, ())):
+                signal.set()
