@@ -1,0 +1,1 @@
+"""The stateless core: one request in, one result out, whatever the transport."""

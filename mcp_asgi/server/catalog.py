@@ -1,0 +1,124 @@
+"""The items of one server. Readers see an immutable view, so changes need no lock on calls."""
+
+import base64
+import threading
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Protocol, get_args
+
+from msgspec import Raw
+
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.items import Item, Kind
+
+
+class Source(Protocol):
+    """Items that are only known when a request comes, as another process's are."""
+
+    async def items(self, kind: Kind, call: Call) -> Sequence[Item]: ...
+
+    async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
+        """Find by name, or by URI template. For "resources", by any URI that it can read."""
+
+    async def watch(self, uris: Sequence[str], call: Call) -> None:
+        """A client has begun to listen for list changes, and for updates of these resources."""
+
+
+class Shelf:
+    """The items of one kind, as they were at one moment."""
+
+    def __init__(self, kind: Kind, items: Iterable[Item]) -> None:
+        self.kind = kind
+        self.items = list(items)
+        self.guards = {id(guard): guard for item in self.items for guard in item.guards}
+        self._pages: dict[tuple[Any, ...], Json] = {}
+
+    def page(self, cursor: str | None, size: int, refused: frozenset[int] = frozenset()) -> Json:
+        """Return a page without the items that these guards, given by id, protect."""
+        key = (cursor, size, refused)
+        if (page := self._pages.get(key)) is None:
+            if len(self._pages) > 256:
+                self._pages.clear()
+            page = self._pages[key] = self._page(cursor, size, refused)
+        return page
+
+    def _page(self, cursor: str | None, size: int, refused: frozenset[int]) -> Json:
+        shown = [item for item in self.items if refused.isdisjoint(map(id, item.guards))]
+        # A cursor names its first item, so it survives the removal of others.
+        places = (index for index, item in enumerate(shown) if _cursor(item) == cursor)
+        start = next(places, None) if cursor else 0
+        if start is None:
+            raise McpError(INVALID_PARAMS, "Invalid cursor. List again from the start.")
+        encoded = [item.encoded for item in shown[start : start + size]]
+        page: Json = {self.kind: Raw(jsonrpc.encode(encoded))}
+        if start + size < len(shown):
+            page["nextCursor"] = _cursor(shown[start + size])
+        return page
+
+    @cached_property
+    def _by_prefix(self) -> tuple[list[int], dict[str, list[Any]]]:
+        groups: dict[str, list[Any]] = {}
+        templates: list[Any] = self.items
+        # The more fixed text a template has, the more specific it is.
+        for item in sorted(templates, key=lambda item: -sum(map(len, item.template.literals))):
+            groups.setdefault(item.template.literals[0], []).append(item)
+        return sorted(set(map(len, groups)), reverse=True), groups
+
+    def match(self, uri: str) -> Item | None:
+        """Find the template that a URI belongs to."""
+        lengths, groups = self._by_prefix
+        for length in lengths:
+            for item in groups.get(uri[:length], ()):
+                if item.template.match(uri) is not None:
+                    return item  # type: ignore[no-any-return]
+        return None
+
+
+def _cursor(item: Item) -> str:
+    return base64.urlsafe_b64encode(item.key.encode()).decode()
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in get_args(Kind)}
+        self.sources: list[Source] = []
+        self._shelves: dict[Kind, Shelf] = {}
+        self._lock = threading.Lock()
+
+    def add(self, item: Item) -> None:
+        with self._lock:
+            if self.items[item.kind].setdefault(item.key, item) is not item:
+                raise ValueError(f"{item.key!r} is taken. Use another name, or remove it first")
+            self._shelves.pop(item.kind, None)
+
+    def remove(self, kind: Kind, key: str) -> Item:
+        with self._lock:
+            self._shelves.pop(kind, None)
+            return self.items[kind].pop(key)
+
+    def shelf(self, kind: Kind) -> Shelf:
+        if (shelf := self._shelves.get(kind)) is None:
+            with self._lock:
+                shelf = self._shelves[kind] = Shelf(kind, self.items[kind].values())
+        return shelf
+
+    async def listed(self, kind: Kind, call: Call) -> Shelf:
+        """Return our own items and, after them, those of the sources."""
+        if not self.sources:
+            return self.shelf(kind)
+        items = {item.key: item for item in self.shelf(kind).items}
+        for source in self.sources:
+            for item in await source.items(kind, call):
+                items.setdefault(item.key, item)
+        return Shelf(kind, items.values())
+
+    async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
+        item = self.items[kind].get(key)
+        if item is None and kind == "resources":
+            item = self.shelf("resourceTemplates").match(key)
+        for source in self.sources:
+            item = item or await source.find(kind, key, call)
+        return item

@@ -1,0 +1,244 @@
+"""Answer one request of the stateless protocol."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol.content import Text
+from mcp_asgi.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    RESOURCE_NOT_FOUND,
+    InsufficientScope,
+    McpError,
+    NotFound,
+    Refusal,
+    ToolError,
+    quoted,
+)
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import Stopped
+from mcp_asgi.server import observe
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.interview import Unanswered
+from mcp_asgi.server.items import HostResponse, Item, Kind
+
+if TYPE_CHECKING:
+    from mcp_asgi.server.server import Server
+
+logger = logging.getLogger("mcp_asgi")
+
+T = TypeVar("T")
+Method = Callable[[Call], Awaitable[Json]]
+
+
+async def dispatch(call: Call, method: Method | None = None) -> Json:
+    """Return a request's result, or raise McpError. A transport may bring its own method."""
+    server = call.server
+    server.serving = True
+    method = method or _METHODS.get(call.method, _unknown)
+    if server.hooks:
+        method = partial(observe.through, server.hooks, method=method)
+    if observe.wanted():
+        return await observe.record(call, partial(_settled, method=method))
+    return await _settled(call, method)
+
+
+async def _settled(call: Call, method: Method) -> Json:
+    """Turn every way in which a method can end into a result or an McpError."""
+    try:
+        if call.server.unchecked:
+            call.server.check()
+        try:
+            return await method(call)
+        except (Unanswered, BaseExceptionGroup, Exception):
+            if call.interview is None or not call.interview.open:
+                raise
+        return await call.interview.result()
+    except (Stopped, BaseExceptionGroup, SystemExit, Exception) as problem:
+        error = await _explained(call, problem)
+    except asyncio.CancelledError as problem:
+        if _is_ours(call):
+            raise
+        error = await _explained(call, problem)
+    finally:
+        call.emit = None
+    if result := as_result(call.method, error):
+        return result
+    if call.method.startswith("resources/") and isinstance(error, NotFound):
+        code = INVALID_PARAMS if call.version >= versions.STATELESS else RESOURCE_NOT_FOUND
+        raise McpError(code, error.message, {"uri": call.params.uri})
+    raise error
+
+
+def _is_ours(call: Call) -> bool:
+    """Whether the task that serves the request was cancelled, and not one of the handler's."""
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    if task is not None and task.cancelling():
+        call.cancel()
+        return True
+    return False
+
+
+async def _explained(call: Call, problem: BaseException) -> McpError:
+    while isinstance(problem, BaseExceptionGroup) and len(problem.exceptions) == 1:
+        problem = problem.exceptions[0]
+    if isinstance(problem, Stopped):
+        return call.why_stopped()
+    return await explain(call.caller, problem, call.method)
+
+
+async def explain(caller: Caller, problem: BaseException, doing: str) -> McpError:
+    """Return what the client may know of an exception. The unexpected goes to the log alone."""
+    if isinstance(problem, McpError):
+        return problem
+    outcome = problem.response if isinstance(problem, HostResponse) else problem
+    try:
+        if error := await caller.explain(outcome):
+            return error
+    except Exception as another:
+        problem = another
+    return Unexpected(problem, doing)
+
+
+class Unexpected(McpError):
+    def __init__(self, problem: BaseException, doing: str) -> None:
+        reference = secrets.token_hex(6)
+        logger.error("%s failed (reference %s)", quoted(doing), reference, exc_info=problem)
+        super().__init__(INTERNAL_ERROR, f"Internal error. The log has it under {reference}.")
+
+
+def as_result(method: str, error: McpError) -> Json | None:
+    """Return a tool's failure as a result, which the model gets to read."""
+    if method != "tools/call" or not isinstance(error, ToolError | Unexpected | Refusal):
+        return None
+    if error.status == 401 or isinstance(error, InsufficientScope):
+        return None  # The client itself can mend these, by logging in.
+    return {"content": [Text(jsonrpc.printable(error.message))], "isError": True}
+
+
+def required(value: T | None, name: str) -> T:
+    if value is None:
+        raise McpError(INVALID_PARAMS, f"Invalid params: {name!r} is missing.", status=400)
+    return value
+
+
+def capabilities(server: "Server") -> Json:
+    items, remote = server.catalog.items, bool(server.catalog.sources)
+    offered: Json = {"logging": {}}
+    for kind in ("tools", "prompts"):
+        if remote or items[kind]:
+            offered[kind] = {"listChanged": True}
+    if remote or items["resources"] or items["resourceTemplates"]:
+        offered["resources"] = {"subscribe": True, "listChanged": True}
+    if remote or items["prompts"] or items["resourceTemplates"]:
+        offered["completions"] = {}
+    return offered
+
+
+def introduction(server: "Server") -> Json:
+    instructions = {"instructions": str(server.instructions)} if server.instructions else {}
+    return {"capabilities": capabilities(server), **instructions}
+
+
+async def _unknown(call: Call) -> Json:
+    raise McpError(METHOD_NOT_FOUND, f"Method not found: {quoted(call.method)}", status=404)
+
+
+async def _discover(call: Call) -> Json:
+    server = call.server
+    return {"supportedVersions": call.offered, **introduction(server), **server.list_hints}
+
+
+async def _list(kind: Kind, call: Call) -> Json:
+    server = call.server
+    shelf = await server.catalog.listed(kind, call)
+    refused = [key for key, guard in shelf.guards.items() if not await _passes(guard, call)]
+    page = shelf.page(call.params.cursor, server.page_size, frozenset(refused))
+    personal = shelf.guards or server.catalog.sources
+    return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
+
+
+async def _passes(guard: object, call: Call) -> bool:
+    try:
+        await call.caller.check(guard, call)
+    except Exception as problem:
+        await explain(call.caller, problem, "a guard")
+        return False
+    return True
+
+
+async def _find(kind: Kind, key: str, call: Call) -> Item:
+    if item := await call.server.catalog.find(kind, key, call):
+        return item
+    if kind == "resources":
+        raise NotFound(f"Resource not found: {quoted(key)}")
+    raise McpError(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {quoted(key)}")
+
+
+async def _use(kind: Kind, call: Call) -> Json:
+    field = "uri" if kind == "resources" else "name"
+    item = await _find(kind, required(getattr(call.params, field), field), call)
+    if item.headers and call.vet is not None:
+        call.vet(item, call)
+    return await _run(item, call, item.run)
+
+
+async def _complete(call: Call) -> Json:
+    ref, argument = required(call.params.ref, "ref"), required(call.params.argument, "argument")
+    if ref.type == "ref/prompt":
+        item = await _find("prompts", required(ref.name, "ref.name"), call)
+    else:
+        uri = required(ref.uri, "ref.uri")
+        item = await _find("resourceTemplates" if "{" in uri else "resources", uri, call)
+    return await _run(item, call, partial(item.complete, argument))
+
+
+async def _run(item: Item, call: Call, method: Method) -> Json:
+    server = call.server
+    call.timeout = item.timeout or server.timeout
+    server.watchdog.enter(call)
+    call.caller.job = call
+    try:
+        if item.guards or item.scopes:
+            await item.admit(call)
+        if call.params.request_state is not None:
+            await call.interviewing().restore(call.params.request_state)
+        if call.cancelled:
+            raise Stopped
+        if item.middleware:
+            hooks = [hook for hooks in item.middleware for hook in hooks]
+            return await observe.through(hooks, call, method)
+        return await method(call)
+    finally:
+        call.caller.job = None
+        server.watchdog.calls.discard(call)
+
+
+async def admit_subscription(uri: str, call: Call) -> None:
+    """Raise unless the resource exists and the caller passes its guards."""
+    await (await _find("resources", uri, call)).admit(call)
+
+
+async def start_watching(uris: Sequence[str], call: Call) -> None:
+    for source in call.server.catalog.sources:
+        await source.watch(uris, call)
+
+
+_METHODS: dict[str, Method] = {
+    "server/discover": _discover,
+    "tools/list": partial(_list, "tools"),
+    "tools/call": partial(_use, "tools"),
+    "prompts/list": partial(_list, "prompts"),
+    "prompts/get": partial(_use, "prompts"),
+    "resources/list": partial(_list, "resources"),
+    "resources/templates/list": partial(_list, "resourceTemplates"),
+    "resources/read": partial(_use, "resources"),
+    "completion/complete": _complete,
+}

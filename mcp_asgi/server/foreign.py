@@ -1,0 +1,38 @@
+"""Frameworks' types that the core must recognise at registration, and never imports.
+
+An object can only be of a class whose module is loaded, so `sys.modules` is enough.
+"""
+
+import sys
+
+REQUEST = (
+    "django.http.request.HttpRequest",
+    "rest_framework.request.Request",
+    "werkzeug.sansio.request.Request",
+    "starlette.requests.HTTPConnection",
+    "mcp_asgi.bare.Request",
+)
+# FastAPI fills parameters that are marked with the first kind, or typed as the second.
+DEPENDENCY_MARKER = ("fastapi.params.Depends", "fastapi.params.Header", "fastapi.params.Cookie")
+DEPENDENCY_TYPE = ("starlette.responses.Response", "starlette.background.BackgroundTasks")
+LAZY_STRING = ("django.utils.functional.Promise", "flask_babel.speaklater.LazyString")
+LAZY_ROWS = ("django.db.models.query.QuerySet",)
+DJANGO_MODEL = ("django.db.models.base.Model",)
+
+
+def classes(names: tuple[str, ...]) -> tuple[type, ...]:
+    places = (name.rpartition(".") for name in names)
+    found = (getattr(sys.modules.get(module), name, None) for module, _, name in places)
+    return tuple(cls for cls in found if cls is not None)
+
+
+def is_instance(value: object, names: tuple[str, ...]) -> bool:
+    return isinstance(value, classes(names))
+
+
+def is_subclass(annotation: object, names: tuple[str, ...]) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, classes(names))
+
+
+def is_orm_instance(value: object) -> bool:
+    return hasattr(value, "_sa_instance_state") or is_instance(value, DJANGO_MODEL)

@@ -1,0 +1,165 @@
+"""What a server offers: the part that tools, resources and prompts have in common."""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from inspect import isawaitable
+from typing import Any, ClassVar, Literal, Self, TypedDict
+
+from msgspec import Raw
+
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.content import Icon
+from mcp_asgi.protocol.errors import InsufficientScope
+from mcp_asgi.protocol.jsonrpc import Argument, Json
+from mcp_asgi.runtime.waiting import stepped
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.context import Context
+from mcp_asgi.server.interview import Unanswered
+from mcp_asgi.server.signature import Signature
+
+Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
+_NEVER_A_RESPONSE = frozenset({str, int, float, dict, list, type(None)})
+
+
+class Options(TypedDict, total=False):
+    """What `tool`, `resource` and `prompt` all take."""
+
+    name: str
+    title: str
+    description: str
+    icons: Sequence[Icon]
+    meta: Json
+    guards: Sequence[Any]
+    scopes: Sequence[str]
+    timeout: float
+
+
+class HostResponse(Exception):
+    """A handler returned the host's response, as a guard's redirect is."""
+
+    def __init__(self, response: Any) -> None:
+        super().__init__(f"A handler returned a {type(response).__name__}. Return plain data.")
+        self.response = response
+
+
+class Item(ABC):
+    kind: Kind
+    key_field: ClassVar[str] = "name"
+    headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
+    middleware: tuple[list[Any], ...] = ()  # That of the servers which it was included from.
+
+    def __init__(self, listing: Json, options: Options) -> None:
+        self.listing = {key: value for key, value in listing.items() if value is not None}
+        self.guards = as_tuple(options.get("guards"))
+        self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
+        self.timeout = options.get("timeout")
+        if not all(isinstance(scope, str) and _SCOPE.fullmatch(scope) for scope in self.scopes):
+            raise ValueError("scopes= takes a list of words without spaces or quotes")
+        self._encode()
+
+    def _encode(self) -> None:
+        self.key: str = self.listing[self.key_field]
+        self.encoded = Raw(jsonrpc.encode(self.listing))
+
+    def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
+        """Return the item as another server offers it."""
+        item = copy.copy(self)
+        item.listing = self.listing | {"name": prefix + self.listing["name"]}
+        item.guards = (*as_tuple(options.get("guards")), *self.guards)
+        item.scopes = (*as_tuple(options.get("scopes")), *self.scopes)
+        item.middleware = (middleware, *self.middleware)
+        item._encode()
+        return item
+
+    async def admit(self, call: Call) -> None:
+        """Raise unless the caller may use this item."""
+        for guard in self.guards:
+            await call.caller.check(guard, call)
+        if not call.caller.scopes.issuperset(self.scopes):
+            raise InsufficientScope(self.scopes)
+
+    @abstractmethod
+    def run(self, call: Call) -> Awaitable[Json]: ...
+
+    async def complete(self, argument: Argument, call: Call) -> Json:
+        return {"completion": {"values": []}}
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+def describe(signature: Signature, options: Options) -> Json:
+    name = options.get("name") or signature.name.rpartition(".")[2]
+    title, description = options.get("title"), options.get("description", signature.description)
+    return {
+        "name": name,
+        "title": title and str(title),
+        "description": description and str(description),
+        "icons": options.get("icons"),
+        "_meta": options.get("meta"),
+    }
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} is not a valid name. Pass name= with up to 128 letters, digits, _ - or ."
+        )
+
+
+def invoke(
+    signature: Signature, call: Call, arguments: Json, render: Callable[[Any], Json]
+) -> Awaitable[Json]:
+    """Run a handler inside whatever the host puts around a view, such as a transaction."""
+    caller = call.caller
+
+    def finish(value: Any) -> Json:
+        if call.interview is not None and call.interview.open:
+            raise Unanswered  # The handler swallowed the first.
+        if type(value) not in _NEVER_A_RESPONSE and caller.is_response(value, signature):
+            raise HostResponse(value)
+        return render(value)
+
+    async def work(dependencies: Json) -> Json:
+        start = _bound(signature, call, arguments | dependencies)
+
+        def run_sync() -> Any:
+            # Rendering may query a database, so it stays on the handler's thread.
+            value = start()
+            return value if isawaitable(value) else finish(value)
+
+        if signature.is_async:
+            result = start()
+        else:
+            may_emit = bool(signature.contexts) and call.emit is not None
+            result = await call.run_sync(run_sync, pausable=may_emit)
+        if type(result) is not dict:  # Also from a plain decorator around an `async def`.
+            if stepped.get():
+                getattr(caller.user, "is_authenticated", None)  # It cannot load lazily on a loop.
+            result = finish(await call.run_async(result))
+        if caller.answered:
+            caller.keep_session()
+        return result  # type: ignore[no-any-return]
+
+    return caller.around(signature, work)
+
+
+def _bound(signature: Signature, call: Call, arguments: Json) -> Callable[[], Any]:
+    if signature.contexts or signature.questions:
+        context = Context(call)
+        questions = [question.filled(arguments) for question in signature.questions.values()]
+        if questions:
+            arguments.update(zip(signature.questions, context.ask(*questions), strict=True))
+        arguments.update(dict.fromkeys(signature.contexts, context))
+    if signature.requests:
+        arguments.update(dict.fromkeys(signature.requests, call.caller.request))
+    first = (arguments.pop(signature.requests[0]),) if signature.request_first else ()
+    return lambda: signature.function(*first, **arguments)

@@ -1,0 +1,112 @@
+"""Turn what a handler returned into JSON, through its declared type."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
+
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server import foreign, schemas
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+class Output:
+    """A declared return type. With `Any`, whatever JSON can carry is taken as it is."""
+
+    def __init__(self, annotation: Any) -> None:
+        adapter = schemas.adapter_for(annotation)
+        self.schema: Json = schemas.schema_of(adapter, "serialization")
+        self._validate = adapter.validator.validate_python
+        self._serializer = adapter.serializer
+        nodes = [node for node, _ in schemas.walk(self.schema)]
+        self._has_numbers = any(node.get("type") == "number" for node in nodes)
+        self._has_untyped = any(map(_is_untyped, nodes))
+
+    def dump(self, value: Any) -> bytes:
+        if isinstance(value, Iterator):  # A second try would find it used up.
+            value = list(value)
+        try:
+            return self._dump(value)
+        except (ValidationError, PydanticSerializationError):
+            return self._dump(_plain(value))
+
+    def _dump(self, value: Any) -> bytes:
+        value = self._validate(value, from_attributes=True, by_name=True)
+        # Pydantic would dump SQLAlchemy's dataclasses and SQLModel's tables field by field.
+        if self._has_untyped and "sqlalchemy.orm" in sys.modules:
+            _refuse_rows(value)
+        data = self._serializer.to_json(value, by_alias=True, warnings="error", fallback=_fallback)
+        if self._has_numbers and b"null" in data:
+            self._refuse_nan(value)
+        return data
+
+    def _refuse_nan(self, value: Any) -> None:
+        """Pydantic writes NaN and the infinities as null, which a number's schema forbids."""
+        data = to_json(self._serializer.to_python(value), serialize_unknown=True, bytes_mode="hex")
+        if b"NaN" in data or b"Infinity" in data:
+            try:
+                msgspec.json.decode(data)
+            except msgspec.DecodeError:
+                raise ValueError("The result holds NaN or infinity, which JSON cannot.") from None
+
+
+def _is_untyped(node: Json) -> bool:
+    described = node.keys() & {"type", "anyOf", "oneOf", "$ref", "enum", "const"}
+    return not described or node.get("additionalProperties") is True
+
+
+def _fallback(value: Any) -> Any:
+    if foreign.is_instance(value, foreign.LAZY_STRING):
+        return str(value)
+    if foreign.is_instance(value, foreign.LAZY_ROWS):
+        return list(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, msgspec.Struct):
+        return msgspec.to_builtins(value)
+    raise _undeclared(value)
+
+
+def _undeclared(value: Any) -> TypeError:
+    return TypeError(
+        f"Cannot send a {type(value).__name__}. Declare a pydantic model as the return type, "
+        "and only its fields will be read."
+    )
+
+
+def _refuse_rows(value: Any) -> None:
+    if type(value) in _SCALARS:
+        return
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_rows(item)
+    elif foreign.is_orm_instance(value):
+        raise _undeclared(value)
+    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+        _refuse_rows(getattr(value, "__dict__", None))
+
+
+def _plain(value: Any) -> Any:
+    """Evaluate lazy strings, querysets and iterators, which typed fields do not accept."""
+    if type(value) in _SCALARS or foreign.is_orm_instance(value):
+        return value
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    if isinstance(value, list | Iterator) or foreign.is_instance(value, foreign.LAZY_ROWS):
+        return [_plain(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+    return str(value) if foreign.is_instance(value, foreign.LAZY_STRING) else value
+
+
+@cache
+def untyped() -> Output:
+    return Output(Any)

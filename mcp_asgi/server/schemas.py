@@ -1,0 +1,173 @@
+"""JSON Schemas as clients want them: no generated titles, and `$ref` only for recursion."""
+
+import dataclasses
+import re
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Literal
+
+import typing_extensions
+from pydantic import Field, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from mcp_asgi.protocol.jsonrpc import Json
+
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+_NESTED = (
+    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
+    *("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"),
+)
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_HEADER = "x-mcp-header"
+
+
+def mcp_header(name: str) -> Any:
+    """In `Annotated`, ask clients to repeat an argument in the header `Mcp-Param-<name>`."""
+    return Field(json_schema_extra={_HEADER: name})
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Any, parent_key: str | None = None) -> Any:
+        return value
+
+
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    if sys.version_info < (3, 12):
+        _accept_typed_dicts(annotation, set())
+    return TypeAdapter(annotation)
+
+
+def _accept_typed_dicts(annotation: Any, seen: set[type]) -> None:
+    """On 3.11 pydantic refuses `typing.TypedDict`. Point each at a twin that it takes."""
+    for argument in typing.get_args(annotation):
+        _accept_typed_dicts(argument, seen)
+    has_fields = typing_extensions.is_typeddict(annotation) or dataclasses.is_dataclass(annotation)
+    if not has_fields or not isinstance(annotation, type) or annotation in seen:
+        return
+    seen.add(cls := typing.cast(Any, annotation))
+    with suppress(NameError):  # Pydantic reports it better.
+        hints = typing.get_type_hints(cls, include_extras=True)
+        for hint in hints.values():
+            _accept_typed_dicts(hint, seen)
+        if typing.is_typeddict(cls) and not hasattr(cls, "__get_pydantic_core_schema__"):
+            twin = typed_dict(cls.__name__, hints)
+            twin.__required_keys__, twin.__doc__ = cls.__required_keys__, cls.__doc__
+            cls.__get_pydantic_core_schema__ = lambda _, handler: handler.generate_schema(twin)
+
+
+def typed_dict(name: str, fields: Json) -> Any:
+    return typing.cast(Any, typing_extensions.TypedDict)(name, fields)
+
+
+def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> Json:
+    return inlined(adapter.json_schema(mode=mode, schema_generator=_Generator))
+
+
+def inlined(schema: Json) -> Json:
+    """Replace each `#/$defs/...` reference by its target, unless that contains itself."""
+    definitions = schema.get("$defs", {})
+    recursive: list[str] = []
+
+    def inline(node: Json, within: tuple[str, ...]) -> Json:
+        name = node.get("$ref", "").removeprefix("#/$defs/")
+        if name in within:
+            recursive.extend({name} - set(recursive))
+        elif name in definitions:
+            target = {key: value for key, value in definitions[name].items() if key != "title"}
+            rest = {key: value for key, value in node.items() if key != "$ref"}
+            return inline(target | rest, (*within, name))
+        return _tidied(_mapped(node, lambda child: inline(child, within)))
+
+    result = inline({key: value for key, value in schema.items() if key != "$defs"}, ())
+    result.pop("title", None)
+    for name in recursive:  # The list grows as further recursive types turn up.
+        result.setdefault("$defs", {})[name] = inline(definitions[name], (name,))
+    return result
+
+
+def _mapped(node: Json, change: Callable[[Json], Json]) -> Json:
+    def each(child: Any) -> Any:
+        if isinstance(child, list):
+            return [each(item) for item in child]
+        return change(child) if isinstance(child, dict) else child
+
+    changed = {key: each(node[key]) for key in _NESTED if key in node}
+    for key in _MAPS:
+        if key in node:
+            changed[key] = {name: each(child) for name, child in node[key].items()}
+    return node | changed
+
+
+def _tidied(node: Json) -> Json:
+    node.pop("discriminator", None)  # Its mapping would point at definitions that are gone.
+    if node.get("type") == "array":
+        node.setdefault("items", {})
+    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+    if _HEADER in node and len(choices) == 1:  # Clients mirror only plainly typed properties.
+        del node["anyOf"]
+        node |= choices[0]
+    return node
+
+
+def walk(node: Json, path: tuple[str, ...] | None = ()) -> Iterator[tuple[Json, Any]]:
+    """Yield each subschema, with its path if only `properties` lead to it, else with None."""
+    yield node, path
+    for key in _MAPS:
+        for name, child in node.get(key, {}).items():
+            if isinstance(child, dict):
+                direct = key == "properties" and path is not None
+                yield from walk(child, (*(path or ()), name) if direct else None)
+    for key in _NESTED:
+        children = node.get(key)
+        for child in children if isinstance(children, list) else [children]:
+            if isinstance(child, dict):
+                yield from walk(child, None)
+
+
+def mirrored_headers(schema: Json) -> dict[str, tuple[str, ...]]:
+    """Map each `Mcp-Param-*` header of a tool to the path of the argument that it repeats."""
+    headers: dict[str, tuple[str, ...]] = {}
+    for node, path in walk(schema):
+        if _HEADER not in node:
+            continue
+        name = node[_HEADER]
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError(f"{_HEADER} {name!r} is not a valid header name")
+        if not path or node.get("type") not in ("string", "integer", "boolean"):
+            raise ValueError(f"{_HEADER} {name!r} must be on a plain str, int or bool property")
+        if headers.setdefault(f"mcp-param-{name.lower()}", path) != path:
+            raise ValueError(f"{_HEADER} {name!r} is used twice")
+    return headers
+
+
+def checker(schema: Json) -> Callable[[Any], list[tuple[tuple[Any, ...], str]]]:
+    """Compile a raw JSON Schema into a function from a value to its (path, problem) pairs."""
+    import jsonschema  # Slow to import, and only raw schemas need it.
+    import referencing
+    import referencing.exceptions
+    from referencing.jsonschema import DRAFT202012
+
+    default: Any = None if "$schema" in schema else jsonschema.Draft202012Validator
+    dialect = jsonschema.validators.validator_for(schema, default)
+    if dialect is None:
+        raise ValueError(f"the dialect {schema['$schema']!r} is not supported")
+    registry: referencing.Registry[Any] = referencing.Registry()  # Empty: nothing is fetched.
+    resolver = registry.resolver_with_root(DRAFT202012.create_resource(schema))
+    try:
+        dialect.check_schema(schema)
+        for node, _ in walk(schema):
+            if "$ref" in node:
+                resolver.lookup(node["$ref"])
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"its JSON Schema is invalid: {error.message}") from None
+    except referencing.exceptions.Unresolvable as error:
+        raise ValueError(f"$ref {error.ref!r} does not point inside the schema") from None
+    errors = dialect(schema, registry=registry).iter_errors
+    return lambda value: [(tuple(error.absolute_path), error.message) for error in errors(value)]

@@ -1,0 +1,311 @@
+"""`Server`: what users register their functions on."""
+
+import asyncio
+import difflib
+import inspect
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any, TypeVar, Unpack, overload
+
+from pydantic import PydanticUserError
+
+from mcp_asgi.backplane.base import BackplaneError
+from mcp_asgi.backplane.hub import BROADCAST, Hub, open_backplane
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.content import Icon
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server import placement
+from mcp_asgi.server.catalog import Catalog
+from mcp_asgi.server.completions import Completable, check_completer
+from mcp_asgi.server.items import Item, Kind, Options
+from mcp_asgi.server.prompts import Prompt
+from mcp_asgi.server.resources import CacheScope, ResourceOptions, cache_hints, resource
+from mcp_asgi.server.signature import Signature
+from mcp_asgi.server.tools import Tool, ToolOptions
+from mcp_asgi.server.watchdog import Watchdog
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CHANGE_SECONDS = 300
+
+
+class Server:
+    """A set of tools, resources and prompts. Mount it in an app, or serve it over stdio.
+
+    Args:
+        name: Shown to clients. It also keeps servers that share a backplane apart.
+        backplane: A Redis URL, for several machines. None is a private SQLite file.
+        secret: Signs the state of questions. By default, the host's secret key is used.
+        timeout: Seconds after which a handler is cancelled.
+        question_timeout: Seconds that a client has to answer a question.
+        max_calls: Handlers that may run at once in one process.
+        page_size: Items in one page of a list.
+        cache_ttl: Seconds for which clients may keep lists.
+        cache_scope: "public" lets shared caches keep lists that no guard filters.
+        ignore_extra: Drop unknown arguments of tools, and do not refuse them.
+        log_arguments: Put arguments in the log record of each call.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "0",
+        title: str | None = None,
+        instructions: str | None = None,
+        website_url: str | None = None,
+        icons: Sequence[Icon] | None = None,
+        backplane: str | None = None,
+        secret: str | bytes | None = None,
+        timeout: float | None = None,
+        question_timeout: float = 600,
+        max_calls: int = 1000,
+        page_size: int = 1000,
+        cache_ttl: float = 0,
+        cache_scope: CacheScope = "private",
+        ignore_extra: bool = False,
+        log_arguments: bool = False,
+    ) -> None:
+        if min(page_size, max_calls, question_timeout) <= 0:
+            raise ConfigurationError("page_size=, max_calls= and question_timeout= must exceed 0.")
+        with _naming(f"Server({name!r})"):
+            self.list_hints = cache_hints(cache_ttl, cache_scope)
+        info = {"title": title and str(title), "websiteUrl": website_url, "icons": icons}
+        self.info: Json = {"name": name, "version": version} | {k: v for k, v in info.items() if v}
+        self.name = name
+        self.instructions = instructions
+        self.backplane = backplane
+        self.secret = secret
+        self.timeout = timeout
+        self.question_timeout = question_timeout
+        self.page_size = page_size
+        self.ignore_extra = ignore_extra
+        self.log_arguments = log_arguments
+
+        # The file that defines a server is what its project's processes have in common.
+        project = os.path.realpath(placement.user_frame().f_code.co_filename)
+        self.hub = Hub(open_backplane(backplane, name, project))
+        self.watchdog = Watchdog(max_calls)
+        self.catalog = Catalog()
+        self.hooks: list[Callable[..., Any]] = []
+        self._completers: list[Signature] = []
+        self.serving = False
+        self.unchecked: list[Callable[[], None]] = []
+        self._parents: list[tuple[Server, str, Options]] = []
+
+    # Registering
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Offer a function as a tool. Its signature gives the schemas."""
+        options.setdefault("ignore_extra", self.ignore_extra)
+        return self._decorate(
+            function, options, ToolOptions, lambda signature: self.add(Tool(signature, options))
+        )
+
+    def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+        """Offer a function as the resource at a URI, or at all that fit a `{template}`."""
+        if not isinstance(uri, str):
+            raise ConfigurationError(f'{_name(uri)}: write @mcp.resource("scheme://path").')
+        return self._decorate(  # type: ignore[no-any-return]
+            None, options, ResourceOptions, lambda found: self.add(resource(found, uri, options))
+        )
+
+    @overload
+    def prompt(self, function: F, /, **options: Unpack[Options]) -> F: ...
+    @overload
+    def prompt(self, /, **options: Unpack[Options]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
+        """Offer a function as a prompt. It returns text, blocks or messages."""
+        return self._decorate(
+            function, options, Options, lambda signature: self.add(Prompt(signature, options))
+        )
+
+    @overload
+    def completion(self, function: F, /) -> F: ...
+    @overload
+    def completion(self, ref: str = ..., argument: str = ..., /) -> Callable[[F], F]: ...
+    def completion(self, ref: Any = None, argument: str | None = None, /) -> Any:
+        """Suggest values for an argument of the prompt or URI template `ref`, or for all.
+
+        The function takes any of `value`, `argument`, `arguments` and `ref`.
+        """
+
+        def register(signature: Signature) -> None:
+            check_completer(signature)
+            items = self.catalog.items
+            item = items["prompts"].get(ref) or items["resourceTemplates"].get(ref)
+            if not isinstance(ref, str):
+                self._completers[:] = [signature]
+            elif isinstance(item, Completable):
+                item.completers[argument] = signature
+            else:
+                raise ValueError(f"{ref!r} is not a prompt or URI template. Register that first")
+
+        return self._decorate(ref if callable(ref) else None, {}, Options, register)
+
+    def middleware(self, hook: F) -> F:
+        """Run a generator around each request: `result = yield` stands for the request."""
+        if not (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):
+            raise ConfigurationError(f"{_name(hook)}: middleware takes `ctx` and must yield once.")
+        self.hooks.append(hook)
+        return hook
+
+    def _decorate(
+        self, function: Any, options: Any, allowed: Any, register: Callable[[Signature], None]
+    ) -> Any:
+        def decorator(function: F) -> F:
+            frame = placement.user_frame()
+            with _naming(_name(function)):
+                if not callable(function):
+                    raise ValueError("that is not a function. To give a name, pass name=")
+                for option in options.keys() - allowed.__optional_keys__:
+                    nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
+                    raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
+                register(Signature(function, frame.f_locals))
+            if check := placement.watch(function, frame):
+                for server in self._family():
+                    server.unchecked.append(check)
+            return function
+
+        return decorator if function is None else decorator(function)
+
+    def check(self) -> None:
+        """Raise for mistakes that show only once all decorators have been applied."""
+        for check in list(self.unchecked):
+            check()
+            with suppress(ValueError):
+                self.unchecked.remove(check)
+
+    # Changing and combining
+
+    def add(self, item: Item) -> None:
+        if isinstance(item, Completable) and item.fallback is None:
+            item.fallback = self._completers
+        self.catalog.add(item)
+        self._list_changed(item.kind)
+        for parent, prefix, options in self._parents:
+            parent.add(item.included(prefix, options, self.hooks))
+
+    def remove_tool(self, name: str) -> None:
+        """Withdraw a tool in this process, and tell clients."""
+        self._remove("tools", name)
+
+    def remove_prompt(self, name: str) -> None:
+        """Withdraw a prompt in this process, and tell clients."""
+        self._remove("prompts", name)
+
+    def remove_resource(self, uri: str) -> None:
+        """Withdraw a resource or template in this process, and tell clients."""
+        self._remove("resourceTemplates" if "{" in uri else "resources", uri)
+
+    def _remove(self, kind: Kind, key: str) -> None:
+        item = self.catalog.remove(kind, key)
+        self._list_changed(kind)
+        for parent, prefix, options in self._parents:
+            with suppress(KeyError):
+                parent._remove(kind, item.included(prefix, options, self.hooks).key)
+
+    def include(
+        self,
+        other: Any,
+        prefix: str = "",
+        *,
+        guards: Sequence[Any] = (),
+        scopes: Sequence[str] = (),
+        **upstream_options: Any,
+    ) -> None:
+        """Offer all that another server offers, now and later, with names as `prefix_name`.
+
+        URIs stay as they are. `other` is a `Server`, or whatever the gateway can reach.
+        """
+        options: Options = {"guards": guards, "scopes": scopes}
+        prefix += "_" if prefix[-1:].isalnum() else ""
+        if not isinstance(other, Server):
+            gateway = import_module("mcp_asgi.gateway")  # It is built on this layer.
+            gateway.include(self, other, prefix, options, **upstream_options)
+            return
+        with _naming(f"include({other.name!r})"):
+            if upstream_options or other in self._family():
+                raise ValueError("it must be another server, and takes prefix, guards and scopes")
+            for items in other.catalog.items.values():
+                for item in items.values():
+                    self.add(item.included(prefix, options, other.hooks))
+        other._parents.append((self, prefix, options))
+        for server in self._family():
+            server.unchecked += other.unchecked
+
+    def _family(self) -> Iterator["Server"]:
+        """This server, and all that include it."""
+        yield self
+        for parent, _, _ in self._parents:
+            yield from parent._family()
+
+    # Notifying
+
+    def notify_resource_updated(self, uri: str) -> None:
+        """Tell the clients that subscribed to a resource. Call it from any thread or process."""
+        self._notify("notifications/resources/updated", str(uri))
+
+    def notify_tools_changed(self) -> None:
+        """Tell clients to list the tools again."""
+        self._notify("notifications/tools/list_changed")
+
+    def notify_prompts_changed(self) -> None:
+        """Tell clients to list the prompts again."""
+        self._notify("notifications/prompts/list_changed")
+
+    def notify_resources_changed(self) -> None:
+        """Tell clients to list the resources again."""
+        self._notify("notifications/resources/list_changed")
+
+    def _notify(self, method: str, uri: str | None = None) -> None:
+        for server in self._family():
+            server._broadcast(method, uri)
+
+    def _list_changed(self, kind: Kind) -> None:
+        if self.serving:  # Until then it is only start-up.
+            group = "resources" if kind == "resourceTemplates" else kind
+            self._broadcast(f"notifications/{group}/list_changed")
+
+    def _broadcast(self, method: str, uri: str | None = None) -> None:
+        self.hub.post(BROADCAST, jsonrpc.encode([method, uri]), CHANGE_SECONDS)
+        # A job's process may exit at once, so write now, unless that would hold up a loop.
+        # A failure is logged and tried again: it must not break the view that notified.
+        if asyncio._get_running_loop() is None:
+            with suppress(BackplaneError):
+                self.hub.flush()
+
+
+def as_server(server: Any) -> Server:
+    """Return our own server as it is, and put the gateway in front of anyone else's."""
+    if isinstance(server, Server):
+        return server
+    if not any(cls.__module__.startswith(("mcp.", "fastmcp.")) for cls in type(server).__mro__):
+        raise ConfigurationError(f"Expected a Server, not {server!r}. Check the arguments' order.")
+    front = Server(server.name, instructions=server.instructions)
+    front.include(server)
+    return front
+
+
+def _name(function: object) -> str:
+    return getattr(function, "__qualname__", None) or repr(function)
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except PydanticUserError as error:
+        raise ConfigurationError(
+            f"{subject}: one of its types has no JSON form. Use plain types, dataclasses or "
+            f"pydantic models, which can read ORM objects. {error.message.split('. ')[0]}"
+        ) from None
+    except ValueError as error:
+        raise ConfigurationError(f"{subject}: {error}.") from None

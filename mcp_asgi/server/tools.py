@@ -1,0 +1,138 @@
+"""Tools: validated arguments in, content blocks and structured data out."""
+
+import types
+import typing
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw
+
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.content import Content, Text, ToolResult, block
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server import foreign, output, schemas
+from mcp_asgi.server.arguments import Arguments
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.items import Item, Options, check_name, describe, invoke
+from mcp_asgi.server.signature import Signature
+
+_HINTS = {
+    "read_only": "readOnlyHint",
+    "destructive": "destructiveHint",
+    "idempotent": "idempotentHint",
+    "open_world": "openWorldHint",
+}
+
+
+class ToolOptions(Options, total=False):
+    """What `Server.tool` takes."""
+
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    input_schema: Json
+    output_schema: Json
+    ignore_extra: bool
+
+
+class Tool(Item):
+    kind = "tools"
+
+    def __init__(self, signature: Signature, options: ToolOptions) -> None:
+        self._signature = signature
+        self._arguments = Arguments(
+            signature.fields,
+            raw_schema=options.get("input_schema"),
+            ignore_extra=options.get("ignore_extra", False),
+            takes_extra=signature.takes_extra,
+        )
+        self._check_inputs(self._arguments.schema)
+        self.headers = schemas.mirrored_headers(self._arguments.schema)
+        self._output: output.Output | None = None
+        self._wrap: bool | None = None  # Whether data goes under "result". None: see the value.
+        self._check: Callable[[Any], list[Any]] | None = None
+        listing: Json = describe(signature, options) | {
+            "inputSchema": self._arguments.schema,
+            "outputSchema": self._plan_output(options.get("output_schema")),
+            "annotations": {_HINTS[k]: v for k, v in options.items() if k in _HINTS} or None,
+        }
+        check_name(listing["name"])
+        super().__init__(listing, options)
+
+    def _check_inputs(self, schema: Json) -> None:
+        signature = self._signature
+        if schema["type"] != "object":
+            raise ValueError('its input_schema must have "type": "object"')
+        if not signature.takes_extra and not schema.get("additionalProperties"):
+            injected = set(signature.names) - set(signature.fields)
+            for name in schema.get("properties", {}).keys() & injected:
+                raise ValueError(f"its input_schema lists {name!r}, which a client cannot set")
+
+    def _plan_output(self, raw_schema: Json | None) -> Json | None:
+        returns = self._signature.returns
+        if raw_schema is not None:
+            schema, self._check = raw_schema, schemas.checker(raw_schema)
+        elif returns in (Any, str, types.NoneType) or _is_content(returns):
+            return None
+        else:
+            self._output = output.Output(returns)
+            schema = self._output.schema
+        self._wrap = schema.get("type") != "object"
+        if not self._wrap:
+            return schema
+        inner = {key: value for key, value in schema.items() if key != "$defs"}
+        wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+        return wrapped | {key: schema[key] for key in schema.keys() - inner.keys()}
+
+    def run(self, call: Call) -> Awaitable[Json]:
+        arguments = self._arguments.parse(bytes(call.params.arguments))
+        return invoke(self._signature, call, arguments, lambda value: self._render(value, call))
+
+    def _render(self, value: Any, call: Call) -> Json:
+        if isinstance(value, ToolResult):
+            return self._render_whole(value, call.version)
+        if self._wrap is None:
+            if isinstance(value, str | Content) or foreign.is_instance(value, foreign.LAZY_STRING):
+                return {"content": _blocks([value], call.version)}
+            if value is None or (value == [] and self._signature.returns is not Any):
+                return {"content": []}
+            if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
+                return {"content": _blocks(value, call.version)}
+        data, structured = self._structure(value)
+        return {"content": [Text(data.decode())], "structuredContent": structured}
+
+    def _render_whole(self, value: ToolResult, version: str) -> Json:
+        content = [value.content] if isinstance(value.content, str | Content) else value.content
+        result: Json = {}
+        if value.is_error:
+            result["isError"] = True
+        elif value.structured is not None or self._wrap is not None:
+            data, result["structuredContent"] = self._structure(value.structured)
+            content = content or [data.decode()]
+        if value.meta:
+            result["_meta"] = msgspec.json.decode(output.untyped().dump(value.meta))
+        return {"content": _blocks(content, version)} | result
+
+    def _structure(self, value: Any) -> tuple[bytes, Raw]:
+        data = (self._output or output.untyped()).dump(value)
+        if self._check is not None and (problems := self._check(msgspec.json.decode(data))):
+            raise ValueError(f"The result does not fit output_schema: {problems}")
+        wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
+        return data, Raw(b'{"result":%b}' % data if wrap else data)
+
+
+def _blocks(content: Iterable[Any], version: str) -> Raw:
+    # Encoded here, so that text which JSON cannot carry fails inside the handler's transaction.
+    return Raw(jsonrpc.encode([block(each, version) for each in content]))
+
+
+def _is_content(annotation: Any) -> bool:
+    """Whether a return type speaks of content blocks, which have no output schema."""
+    if isinstance(annotation, type) and issubclass(annotation, Content | ToolResult):
+        return True
+    members = typing.get_args(annotation)
+    if typing.get_origin(annotation) is Annotated:
+        return members[0] is str or _is_content(members[0])
+    return any(map(_is_content, members))

@@ -1,0 +1,53 @@
+"""The calls in flight, and one thread that looks in on those that take a while.
+
+A quick call thus costs two set operations: no timer, task or subscription of its own.
+"""
+
+import time
+from typing import TYPE_CHECKING
+
+from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.runtime.threads import Daemon, at_fork
+
+if TYPE_CHECKING:
+    from mcp_asgi.server.call import Call
+
+TICK = 0.05
+
+
+class Watchdog:
+    def __init__(self, max_calls: int) -> None:
+        self._max_calls = max_calls
+        self._daemon = Daemon("watchdog", self._round)
+        self._reset()
+        at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self.calls: set[Call] = set()
+        self._awake = False
+        self._busy = False
+
+    def enter(self, call: "Call") -> None:
+        if len(self.calls) >= self._max_calls:
+            raise Unavailable(f"The server is running {self._max_calls} calls. Try again shortly.")
+        self.calls.add(call)
+        self._busy = True
+        if not self._awake:
+            self._awake = True
+            self._daemon.wake()
+
+    def _round(self) -> float | None:
+        self._awake = False
+        if not self._busy and not self.calls:
+            return None
+        self._awake, self._busy = True, False
+        now = time.monotonic()
+        slow = [call for call in list(self.calls) if now - call.started >= TICK]
+        for call in slow:
+            if call.timeout is not None and now - call.started > call.timeout:
+                call.timed_out = call.timed_out or not call.cancelled
+                call.cancel()
+        for call in slow:
+            if (tick := call.tick) is not None:
+                tick(call)
+        return TICK
