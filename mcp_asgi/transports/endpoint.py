@@ -1,0 +1,280 @@
+"""A mounted server: what every HTTP request goes through, whatever the host.
+
+An adapter calls `screen`, then `log_in`, then `handle` inside the host's guards. If those do
+not let the request through, it calls `refuse`.
+"""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypedDict
+
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    ConfigurationError,
+    InsufficientScope,
+    McpError,
+    NotFound,
+    Refusal,
+    quoted,
+)
+from mcp_asgi.protocol.jsonrpc import Json, RequestId
+from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
+from mcp_asgi.server.dispatch import explain
+from mcp_asgi.server.items import HostResponse, as_tuple
+from mcp_asgi.server.server import Server, as_server
+from mcp_asgi.transports import headers, legacy_sse, origins, streamable
+from mcp_asgi.transports.exchange import EVENTS, JSON, TEXT, Exchange, Reply, TooLarge, frame
+from mcp_asgi.transports.streams import Stream, streams
+
+logger = logging.getLogger("mcp_asgi")
+
+METHODS = ("GET", "HEAD", "POST", "DELETE", "OPTIONS")
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+_ABOUT = b"This is an MCP (Model Context Protocol) endpoint. Give its URL to an MCP client.\n"
+
+
+class MountOptions(TypedDict, total=False):
+    """What every mount function takes.
+
+    Attributes:
+        name: The route's name. By default it is made from the path: "mcp" for "/mcp".
+        allowed_origins: Web pages on these origins may call, as in "https://app.example".
+        identify: A function from the request to the user's id, for home-made logins.
+        max_body_size: In bytes. The default is 4 MiB.
+        rate_limit: Requests per caller, as in "600/minute".
+        min_version: The oldest protocol version to serve.
+        legacy_sse: False turns off the HTTP+SSE transport.
+        max_streams: Standing streams per process. The default is 10,000.
+        stream_lifetime: Seconds until a client must authenticate again. The default is 900.
+    """
+
+    name: str
+    allowed_origins: Sequence[str]
+    identify: Callable[[Any], object]
+    max_body_size: int
+    rate_limit: str
+    min_version: str
+    legacy_sse: bool
+    max_streams: int
+    stream_lifetime: float
+
+
+class TokenLogin(ABC):
+    """A guard that the core runs itself, before the host's. `OAuth` is one."""
+
+    @abstractmethod
+    async def log_in(self, exchange: Exchange) -> None: ...
+
+    @abstractmethod
+    def challenge(self, exchange: Exchange, base: str, error: McpError) -> str:
+        """Return the `WWW-Authenticate` header. `base` is the endpoint's path."""
+
+    @abstractmethod
+    def metadata(self, exchange: Exchange) -> Json: ...
+
+
+class Endpoint:
+    def __init__(self, server: Any, path: str, auth: Any, options: MountOptions) -> None:
+        for unknown in options.keys() - MountOptions.__optional_keys__:
+            known = ", ".join(MountOptions.__annotations__)
+            raise ConfigurationError(f"{unknown}= is not an option of a mount. These are: {known}.")
+        if not isinstance(path, str):
+            raise ConfigurationError(f"The path must be a string such as '/mcp', not {path!r}.")
+        self.server: Server = as_server(server)
+        self.server.check()
+        self.path = ("/" + path.strip("/")).rstrip("/")
+        self.name = options.get("name") or "_".join(re.findall(r"(\w+)(?![\w:])", path)) or "mcp"
+        self.guards = [each for each in as_tuple(auth) if not isinstance(each, TokenLogin)]
+        self.login = next((each for each in as_tuple(auth) if isinstance(each, TokenLogin)), None)
+        if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
+            raise ConfigurationError("auth= takes one OAuth guard at most.")
+        oldest = options.get("min_version", OLDEST)
+        if oldest not in VERSIONS:
+            raise ConfigurationError(f"min_version= must be one of {', '.join(VERSIONS)}.")
+        self.versions = tuple(version for version in VERSIONS if version >= oldest)
+        self.max_body_size = options.get("max_body_size", 4 * 2**20)
+        self._legacy_sse = options.get("legacy_sse", True) and oldest < STATELESS
+        self._origins = origins.checked(options.get("allowed_origins", ()))
+        self._identify = options.get("identify")
+        self._max_streams = options.get("max_streams", 10_000)
+        self._lifetime = options.get("stream_lifetime", 900)
+        self._rate_limit = None
+        if "rate_limit" in options:
+            from mcp_asgi.transports.ratelimit import RateLimit  # Slow to import.
+
+            self._rate_limit = RateLimit(options["rate_limit"], self.server)
+
+    def routes(self) -> list[tuple[str, str, str]]:
+        """The path, the `route` for its exchanges, and the name of each route to add."""
+        found = [(self.path or "/", "", self.name)]
+        if self.path:
+            found.append((self.path + "/", "", f"{self.name}_slash"))
+        for route in ("sse", "messages") if self._legacy_sse else ():
+            found.append((f"{self.path}/{route}", route, f"{self.name}_{route}"))
+            found.append((f"{self.path}/{route}/", route, f"{self.name}_{route}_slash"))
+        if self.login is not None:
+            # Challenges point at the first, which a prefix cannot put out of reach.
+            found.append((self.path + WELL_KNOWN, "metadata", f"{self.name}_metadata"))
+            if self.path:
+                found.append((WELL_KNOWN + self.path, "metadata", f"{self.name}_well_known"))
+        return found
+
+    def base(self, exchange: Exchange) -> str:
+        """The endpoint's path as this request reached it. It never reads as a URL's host."""
+        path = exchange.path.rstrip("/")
+        path = path.removesuffix("/" + exchange.route) if exchange.route else path
+        return "/" + path.lstrip("/") if path else ""
+
+    def open_stream(self, exchange: Exchange, for_call: bool = False) -> Stream:
+        return streams.open(exchange, self._lifetime, self._max_streams, for_call)
+
+    @contextmanager
+    def opening_stream(self, exchange: Exchange) -> Iterator[Stream]:
+        stream = self.open_stream(exchange)
+        try:
+            yield stream
+        except BaseException:
+            streams.release(stream)
+            raise
+
+    def screen(self, exchange: Exchange) -> Reply | None:
+        """Answer what comes before any login: foreign origins, preflights, public metadata."""
+        origin = exchange.headers.get("origin")
+        if exchange.route == "metadata" and self.login is not None:
+            exchange.cors = {"Access-Control-Allow-Origin": "*"}
+            if exchange.method != "OPTIONS":
+                return Reply(
+                    200, JSON | exchange.cors, jsonrpc.encode(self.login.metadata(exchange))
+                )
+        elif origin is not None:
+            try:
+                exchange.cors = origins.admit(exchange, origin, self._origins)
+            except Refusal as refusal:
+                return self._failure(exchange, None, refusal)
+        return origins.preflight(exchange) if exchange.method == "OPTIONS" else None
+
+    async def log_in(self, exchange: Exchange) -> Reply | None:
+        try:
+            if self.login is not None:
+                await self.login.log_in(exchange)
+        except Exception as problem:
+            return await self.refuse(exchange, problem)
+        return None
+
+    async def refuse(self, exchange: Exchange, outcome: object) -> Reply:
+        """Translate the exception or the response with which a guard stopped the request."""
+        problem = outcome if isinstance(outcome, BaseException) else HostResponse(outcome)
+        error = await explain(exchange.caller, problem, "a guard")
+        if error.status == 200:
+            statuses = {True: 404, False: 500 if error.code == INTERNAL_ERROR else 403}
+            error = Refusal(statuses[isinstance(error, NotFound)], error.message)
+        return self._failure(exchange, None, error)
+
+    async def handle(self, exchange: Exchange) -> Reply:
+        exchange.reached = True
+        caller, message = exchange.caller, None
+        caller.identify = self._identify
+        host = origins.hostname(exchange.headers.get("host") or "")
+        caller.place = f"{self.server.name} {host} {self.base(exchange)}"
+        try:
+            if exchange.method == "POST":
+                message = await self._read(exchange)
+            if self._rate_limit is not None:
+                await self._rate_limit.hit(exchange, _cost(message))
+            if message is None:
+                reply = await self._without_body(exchange)
+            elif exchange.route == "messages":
+                reply = await legacy_sse.post(self, exchange, message)
+            else:
+                reply = await streamable.post(self, exchange, message)
+        except Exception as problem:
+            id = message.reply_id if isinstance(message, jsonrpc.Message) else None
+            return self._failure(exchange, id, await explain(caller, problem, "a request"))
+        if exchange.cors:
+            reply.headers = reply.headers | exchange.cors
+        return reply
+
+    async def _read(self, exchange: Exchange) -> jsonrpc.Message | list[jsonrpc.Message]:
+        get = exchange.headers.get
+        if exchange.route == "sse":  # Clients that try this first fall back on a 405.
+            raise McpError(INVALID_REQUEST, "Use GET here.", status=405, headers={"Allow": "GET"})
+        if not headers.is_json(get("content-type")):
+            raise McpError(INVALID_REQUEST, "Content-Type must be application/json.", status=415)
+        if not exchange.route and not any(headers.accepted(get("accept"))):
+            reason = "Accept must allow application/json or text/event-stream."
+            raise McpError(INVALID_REQUEST, reason, status=406)
+        length = get("content-length") or ""
+        if length.isdecimal() and (len(length) > 18 or int(length) > self.max_body_size):
+            raise TooLarge(self.max_body_size)
+        message = jsonrpc.parse(await exchange.read(self.max_body_size))
+        if logger.isEnabledFor(logging.DEBUG):
+            for each in message if isinstance(message, list) else [message]:
+                logger.debug("Received method=%s id=%s", quoted(each.method), quoted(each.id))
+        return message
+
+    async def _without_body(self, exchange: Exchange) -> Reply:
+        get, route = exchange.headers.get, exchange.route
+        accept = get("accept") or ""
+        if route == "messages" or exchange.method not in METHODS:
+            raise streamable.not_allowed("Use POST here.")
+        if exchange.method == "DELETE":
+            return await streamable.delete(self, exchange)
+        if exchange.method == "HEAD":
+            return Reply(200, TEXT)
+        in_session = not route and get("mcp-session-id") is not None
+        expected = (route or in_session) and "text/html" not in accept
+        if "text/event-stream" not in accept and not (expected and headers.accepted(accept)[1]):
+            return Reply(200, TEXT, _ABOUT)
+        # An old client that was given the endpoint's own URL sends neither of these headers.
+        modern = in_session or (not route and (get("mcp-protocol-version") or "") >= STATELESS)
+        if self._legacy_sse and not modern:
+            return await legacy_sse.connect(self, exchange)
+        return await streamable.get(self, exchange)
+
+    def _failure(self, exchange: Exchange, id: RequestId | None, error: McpError) -> Reply:
+        body = jsonrpc.failure(id, error)
+        if exchange.head is not None:
+            return Reply(200, EVENTS, frame(body) if exchange.head.status == 200 else b"")
+        extra = error.headers | exchange.cors
+        if error.status == 401 or isinstance(error, InsufficientScope):
+            extra |= self._challenge(exchange, error)
+        if error.status == 200 and id is not None:
+            reply = streamable.reply_with(exchange, body)
+            return Reply(200, reply.headers | extra, reply.body)
+        status = 500 if error.status == 200 else error.status
+        if exchange.method == "GET" and "text/html" in (exchange.headers.get("accept") or ""):
+            return Reply(status, TEXT | extra, _ABOUT + jsonrpc.printable(error.message).encode())
+        return Reply(status, JSON | extra, body)
+
+    def _challenge(self, exchange: Exchange, error: McpError) -> dict[str, str]:
+        if self.login is not None:
+            return {"WWW-Authenticate": self.login.challenge(exchange, self.base(exchange), error)}
+        return {"WWW-Authenticate": error.headers.get("WWW-Authenticate", 'Bearer realm="mcp"')}
+
+
+def _cost(message: jsonrpc.Message | list[jsonrpc.Message] | None) -> int:
+    """Answers and cancellations are free: refusing them would only strand a call."""
+    if isinstance(message, list):
+        return max(1, len(message))
+    return int(message is None or message.is_request)
+
+
+def decorate(view: Callable[..., Any], guards: Sequence[Any]) -> Callable[..., Any]:
+    """Wrap a view in the host's decorators, with the first outermost."""
+    for guard in reversed(guards):
+        try:
+            view = guard(view)
+        except Exception as error:
+            raise _not_a_decorator(guard) from error
+        if not callable(view):
+            raise _not_a_decorator(guard)
+    return view
+
+
+def _not_a_decorator(guard: object) -> ConfigurationError:
+    return ConfigurationError(f"The guard {guard!r} must be a decorator for this host's views.")

@@ -1,0 +1,86 @@
+"""Content negotiation, and the headers in which 2026 clients repeat parts of the body."""
+
+import base64
+import binascii
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache
+from typing import Any
+
+from mcp_asgi.protocol.errors import HEADER_MISMATCH, McpError, quoted
+from mcp_asgi.protocol.jsonrpc import Params
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.items import Item
+from mcp_asgi.transports.exchange import Headers
+
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+
+@lru_cache(64)
+def accepted(header: str | None) -> tuple[bool, bool]:
+    """Return whether the client takes JSON, and whether it takes an event stream."""
+    wanted = {}
+    for entry in (header or "*/*").lower().replace(" ", "").split(","):
+        kind, *options = entry.split(";")
+        wanted[kind] = not any(each.rstrip("0").rstrip(".") in ("q=", "q=0") for each in options)
+
+    def takes(*names: str) -> bool:
+        return next((wanted[name] for name in (*names, "*/*") if name in wanted), False)
+
+    return takes("application/json", "application/*"), takes("text/event-stream", "text/*")
+
+
+@lru_cache(64)
+def is_json(content_type: str | None) -> bool:
+    return (content_type or "").partition(";")[0].strip().lower() == "application/json"
+
+
+def check_standard(headers: Headers, method: str, params: Params) -> None:
+    _compare("Mcp-Method", headers.get("mcp-method"), method, encodable=False)
+    if (field := _NAMED_BY.get(method)) and (name := getattr(params, field)) is not None:
+        _compare("Mcp-Name", headers.get("mcp-name"), name)
+
+
+def check_version(header: str | None, version: str) -> None:
+    _compare("MCP-Protocol-Version", header, version, encodable=False)
+
+
+def check_mirrored(headers: Headers, item: Item, call: Call) -> None:
+    """A proxy may have routed on these headers, so the tool must get what they say."""
+    arguments = call.arguments
+    for name, path in item.headers.items():
+        value = arguments
+        for key in path:
+            if value is not None and not isinstance(value, dict):
+                raise _mismatch(f"the arguments that hold {name} must be an object")
+            value = value and value.get(key)
+        sent = headers.get(name)
+        if value not in (None, {}) or sent is not None:
+            _compare(name, sent, value)
+
+
+def _compare(name: str, sent: str | None, value: Any, encodable: bool = True) -> None:
+    if sent is None:
+        raise _mismatch(f"the header {name} is missing")
+    text = sent.strip(" \t")
+    if not text.isascii() or not text.replace("\t", " ").isprintable():
+        raise _mismatch(f"{name} has characters that must be Base64-encoded")
+    if encodable and text.startswith("=?base64?") and text.endswith("?="):
+        try:
+            text = base64.b64decode(text[9:-2], validate=True).decode()
+        except (binascii.Error, UnicodeDecodeError):
+            raise _mismatch(f"{name} is not valid Base64 of UTF-8") from None
+    if text != value and not _same_scalar(text, value):
+        raise _mismatch(f"{name} is {quoted(text)}, but the body has {quoted(value)}")
+
+
+def _same_scalar(text: str, value: Any) -> bool:
+    if isinstance(value, bool):
+        return text == str(value).lower()
+    with suppress(InvalidOperation):
+        return isinstance(value, int | float) and Decimal(text) == value
+    return False
+
+
+def _mismatch(reason: str) -> McpError:
+    return McpError(HEADER_MISMATCH, f"Header mismatch: {reason}.", status=400)

@@ -1,0 +1,301 @@
+"""The session layer: older protocol revisions, as a translation of the stateless core.
+
+Nothing here waits for a client. When a call needs an answer, the call is stored, and the
+request that brings the answer runs it again, as its own user, on whichever worker it reaches.
+"""
+
+import hashlib
+import logging
+import secrets
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from mcp_asgi.backplane.base import BackplaneError, Record
+from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol.errors import (
+    CANCELLED,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    McpError,
+    ToolError,
+    quoted,
+)
+from mcp_asgi.protocol.jsonrpc import Json, Message, Params, RequestId
+from mcp_asgi.server import dispatch, questions
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.dispatch import required
+from mcp_asgi.server.server import Server
+from mcp_asgi.transports import changes, sessions
+from mcp_asgi.transports.lines import Address, Line, failed
+from mcp_asgi.transports.sessions import RECORD_SECONDS, Session
+
+logger = logging.getLogger("mcp_asgi")
+
+_CANCEL_SECONDS = 10
+_STATELESS_ONLY = ("server/discover", "subscriptions/listen")
+
+
+class Waiting(Struct):
+    """A call that waits for its client. A round's questions are put one after another."""
+
+    address: Address
+    params: bytes
+    state: str
+    questions: dict[str, Json]
+    answers: dict[str, Json] = {}
+
+
+class Elsewhere(McpError):
+    """A request about a stream or a question that this backplane has never heard of."""
+
+    def __init__(self, server: Server, what: str, status: int = 410) -> None:
+        super().__init__(INVALID_REQUEST, f"That {what} is over, or unknown here.", status=status)
+        if server.backplane is None:
+            logger.warning(
+                "A client named an unknown %s. It may be over. If this app runs on several "
+                "machines or containers, give them one backplane: Server(backplane='redis://...').",
+                what,
+            )
+
+
+class Conversation:
+    """One session's messages, as one request sees them."""
+
+    # If so, a cancelled call gets no response. A stream of its own needs one, to end on.
+    shares_stream = False
+
+    def __init__(
+        self,
+        server: Server,
+        caller: Caller,
+        session: Session,
+        record: Record,
+        offered: Sequence[str],
+    ) -> None:
+        self.server = server
+        self.caller = caller
+        self.session = session
+        self.record = record
+        self.offered = offered
+        self.line: Line | None = None  # Without one, a call can neither emit nor ask.
+        self.negotiated: tuple[str, int] | None = None  # What `initialize` came to.
+
+    # Requests
+
+    async def request(self, message: Message, params: Params) -> bytes | None:
+        """Return the response, or None if a question went out in its place. Raise McpError."""
+        return await self._run(message.id, message.method, params, bytes(message.params))
+
+    async def _run(self, id: RequestId, method: str, params: Params, raw: bytes) -> bytes | None:
+        call = Call(self.server, self.caller, id, method, params, self.session.version)
+        if self.line is not None:
+            call.emit, call.capabilities = self.line.emit, self.session.capabilities
+            call.log_level = self.record.get("level", b"info").decode()
+        self.began(call)
+        own = _METHODS.get(method)
+        result = await dispatch.dispatch(call, partial(own, self) if own else None)
+        if result.pop("resultType", None) == "input_required":
+            assert self.line is not None
+            state, asked = result["requestState"], result["inputRequests"]
+            await self._ask(Waiting(self.line.address, raw, state, asked), self.line)
+            return None
+        result.pop("ttlMs", None)
+        result.pop("cacheScope", None)
+        return jsonrpc.response(id, result)
+
+    def began(self, call: Call) -> None:
+        if self.session.key:
+            call.tick = self._tick
+
+    def _tick(self, call: Call) -> None:
+        if self.line is not None:
+            self.line.beat()
+        hub = self.server.hub
+        with suppress(BackplaneError):
+            key = self._key(call.id)
+            if "cancelled" in hub.recall_now(key) and hub.backplane.take(key, "cancelled"):
+                call.cancel()
+
+    def _key(self, id: RequestId | None) -> str:
+        return f"{self.session.key}/{_short(id)}"
+
+    async def deliver(self, message: Message, params: Params) -> None:
+        """Run a request whose response, too, goes to the line."""
+        await self._finish(self.request(message, params))
+
+    async def _finish(self, run: Awaitable[bytes | None]) -> None:
+        assert self.line is not None
+        line = self.line
+        try:
+            response = await run
+        except McpError as error:
+            response = failed(line.address.id, line.address.method, error)
+            if error.code == CANCELLED and self.shares_stream:
+                response = b""
+        if response is not None:
+            line.finish(response)
+
+    async def batch(self, messages: list[Message]) -> bytes | None:
+        """Serve a batch in order. Its calls have no line, so they cannot ask questions."""
+        check_batch(messages, self.session.version)
+        responses = []
+        for message in messages:
+            self.line = None
+            try:
+                params = jsonrpc.check(message)
+                if message.method == "initialize":
+                    raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+                if message.is_request:
+                    responses.append(await self.request(message, params))
+                elif message.method is not UNSET:
+                    await self.notification(message, params)
+                else:
+                    await self.resume(await self.claim(message), message)
+            except McpError as error:
+                responses.append(jsonrpc.failure(message.reply_id, error))
+        return b"[%b]" % b",".join(filter(None, responses)) if responses else None
+
+    # Questions
+
+    async def _ask(self, waiting: Waiting, line: Line) -> None:
+        request = next(iter(waiting.questions.values()))
+        place = (self._key(waiting.address.id), secrets.token_hex(8))
+        id = f"{_short(waiting.address.id)}-{place[1]}"
+        seconds = self.server.question_timeout
+        # It is stored as it will be once the question has been sent.
+        after = msgspec.structs.replace(waiting.address, count=waiting.address.count + 1)
+        stored = msgspec.msgpack.encode(msgspec.structs.replace(waiting, address=after))
+        await self.server.hub.put(*place, stored, seconds + _CANCEL_SECONDS)
+        params = questions.for_sessions(request, self.session.version, id)
+        line.ask(jsonrpc.request(id, request["method"], params), seconds, place)
+
+    async def claim(self, answer: Message) -> Waiting:
+        """Take the call that a response belongs to. Only one request ever gets it."""
+        short, _, field = str(answer.id)[:100].partition("-")
+        known = self.session.key and short.isalnum() and field.isalnum() and field != "cancelled"
+        stored = known and await self.server.hub.take(f"{self.session.key}/{short}", field)
+        if not stored:
+            raise Elsewhere(self.server, "question")
+        waiting = msgspec.msgpack.decode(stored, type=Waiting)
+        self.line = self.line_to(waiting.address)
+        self.line.start()
+        return waiting
+
+    def line_to(self, address: Address) -> Line:
+        return Line(self.server.hub, address)
+
+    async def resume(self, waiting: Waiting, answer: Message) -> None:
+        await self._finish(self._go_on(waiting, answer))
+
+    async def _go_on(self, waiting: Waiting, answer: Message) -> bytes | None:
+        assert self.line is not None and waiting.address.id is not None
+        key = next(iter(waiting.questions))
+        del waiting.questions[key]
+        result = waiting.answers[key] = _result_of(answer)
+        if waiting.questions and result.get("action", "accept") == "accept":
+            await self._ask(waiting, self.line)
+            return None
+        params = jsonrpc.read_params(waiting.params)
+        params.request_state, params.input_responses = waiting.state, waiting.answers
+        return await self._run(waiting.address.id, waiting.address.method, params, waiting.params)
+
+    # Notifications
+
+    async def notification(self, message: Message, params: Params) -> None:
+        if message.method != "notifications/cancelled" or not self.session.key:
+            return
+        hub, key = self.server.hub, self._key(params.request_id)
+        for field in (await hub.get(key)).keys() - {"cancelled"}:
+            if stored := await hub.take(key, field):
+                self.line = self.line_to(msgspec.msgpack.decode(stored, type=Waiting).address)
+                await self._finish(_cancelled())
+                return
+        await hub.put(key, "cancelled", b"1", _CANCEL_SECONDS)
+
+    # Methods that the stateless protocol does not have
+
+    async def _initialize(self, call: Call) -> Json:
+        self.negotiated = sessions.negotiate(call.params, self.offered)
+        introduction = dispatch.introduction(self.server)
+        return {
+            "protocolVersion": self.negotiated[0],
+            "serverInfo": self.server.info,
+        } | introduction
+
+    async def _ping(self, call: Call) -> Json:
+        return {}
+
+    async def _set_level(self, call: Call) -> Json:
+        level = required(call.params.level, "level")
+        if level not in versions.LOG_LEVELS:
+            raise McpError(INVALID_PARAMS, f"Unknown log level: {quoted(level)}")
+        return await self._remember("level", level.encode())
+
+    async def _subscribe(self, call: Call) -> Json:
+        uri = required(call.params.uri, "uri")
+        await dispatch.admit_subscription(uri, call)
+        changes.check_count(1 + sum(name.startswith(changes.SUBSCRIBED) for name in self.record))
+        await dispatch.start_watching([uri], call)
+        return await self._remember(changes.SUBSCRIBED + uri, b"1")
+
+    async def _unsubscribe(self, call: Call) -> Json:
+        field = changes.SUBSCRIBED + required(call.params.uri, "uri")
+        await self.server.hub.take(self._own_key(), field)
+        await self.server.hub.settle()
+        return {}
+
+    async def _not_found(self, call: Call) -> Json:
+        raise McpError(METHOD_NOT_FOUND, f"{call.method} needs protocol {versions.STATELESS}.")
+
+    async def _remember(self, field: str, value: bytes) -> Json:
+        await self.server.hub.put(self._own_key(), field, value, RECORD_SECONDS)
+        await self.server.hub.settle()
+        return {}
+
+    def _own_key(self) -> str:
+        if not self.session.key:
+            raise McpError(INVALID_REQUEST, "This needs a session. Initialize first.")
+        return self.session.key
+
+
+_METHODS = {
+    "initialize": Conversation._initialize,
+    "ping": Conversation._ping,
+    "logging/setLevel": Conversation._set_level,
+    "resources/subscribe": Conversation._subscribe,
+    "resources/unsubscribe": Conversation._unsubscribe,
+} | dict.fromkeys(_STATELESS_ONLY, Conversation._not_found)
+
+
+def check_batch(messages: list[Message], version: str) -> None:
+    if version > versions.BATCHING:
+        reason = f"Protocol {version} has no batches. Send each message by itself."
+    elif not 0 < len(messages) <= jsonrpc.MAX_BATCH:
+        reason = f"A batch has 1 to {jsonrpc.MAX_BATCH} messages."
+    else:
+        return
+    raise McpError(INVALID_REQUEST, reason, status=400)
+
+
+async def _cancelled() -> None:
+    raise McpError(CANCELLED, "The request was cancelled.")
+
+
+def _short(id: RequestId | None) -> str:
+    return hashlib.sha256(repr(id).encode()).hexdigest()[:16]
+
+
+def _result_of(answer: Message) -> Json:
+    if answer.error is not None:
+        reason = answer.error.get("message") if isinstance(answer.error, dict) else answer.error
+        raise ToolError(f"The client could not answer: {quoted(reason)}")
+    try:
+        return msgspec.json.decode(answer.result, type=Json)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ToolError(f"The client's answer is malformed: {error}") from None

@@ -1,0 +1,126 @@
+"""The HTTP+SSE transport of 2024-11-05: a GET holds the stream, and POSTs feed its log."""
+
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, quote
+
+from msgspec import UNSET
+
+from mcp_asgi.backplane.base import BackplaneError
+from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol.jsonrpc import Message, Params
+from mcp_asgi.runtime.threads import pool
+from mcp_asgi.transports import sessions
+from mcp_asgi.transports.changes import Changes
+from mcp_asgi.transports.exchange import EVENTS, TEXT, UNBUFFERED, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.legacy import Conversation, Elsewhere, check_batch
+from mcp_asgi.transports.lines import LOST, Address, Follower
+from mcp_asgi.transports.sessions import Session
+from mcp_asgi.transports.streams import Stream, streams
+
+if TYPE_CHECKING:
+    from mcp_asgi.transports.endpoint import Endpoint
+
+LOG_SECONDS = 60
+
+
+async def connect(endpoint: "Endpoint", exchange: Exchange) -> Reply:
+    hub, owner = endpoint.server.hub, await exchange.caller.owner()
+    id = sessions.new_id(versions.OLDEST, 0, owner)
+    key = sessions.read_id(id, owner).key
+    with endpoint.opening_stream(exchange) as stream:
+        changes = Changes(hub, await hub.end(BROADCAST))
+        await hub.put(key, "open", b"1", stream.lifetime + LOG_SECONDS)
+    # The query is kept, for apps whose login or routing depends on it.
+    query = quote(exchange.query, safe="%&=+") + "&" * bool(exchange.query)
+    url = f"{quote(endpoint.base(exchange))}/messages?{query}session_id={id}"
+    opening = b"event: endpoint\ndata: %b\n\n" % url.encode()
+    return Reply(200, EVENTS, opening, streams.run(stream, _chunks(endpoint, key, stream, changes)))
+
+
+async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Changes) -> Chunks:
+    hub = endpoint.server.hub
+    follower = Follower(hub, f"{key}/stream")
+    last_read = last_put = time.monotonic()
+    try:
+        with stream.watching(hub, follower.log, BROADCAST, key):
+            # A reader that fell behind by the log's whole life would miss messages unawares.
+            while time.monotonic() < last_read + LOG_SECONDS:
+                last_read = time.monotonic()
+                async for entry in follower.read():
+                    if entry.due is None:
+                        stream.renew()  # The request behind it has just been authenticated.
+                    yield frame(entry.data)
+                record = await hub.recall(key)
+                if "open" not in record or stream.gone or (stream.over and not follower.running):
+                    break
+                async for message in changes.read_for_session(record):
+                    yield frame(message)
+                if last_read > last_put + stream.lifetime / 2:
+                    await hub.put(key, "open", b"1", stream.lifetime + LOG_SECONDS)
+                    last_put = last_read
+                if not await follower.wait(stream):
+                    yield b""
+    except BackplaneError:
+        pass
+    finally:
+        with suppress(RuntimeError):  # The interpreter is exiting, and the record will expire.
+            pool("io", 8).submit(hub.use, hub.backplane.take, key, "open")
+    for entry in follower.abandon(LOST):
+        yield frame(entry.data)
+
+
+async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]) -> Reply:
+    conversation = await _conversation(endpoint, exchange)
+    accepted = Reply(202, TEXT | UNBUFFERED | {"Content-Length": "8"}, b"Accepted")
+    if isinstance(message, list):
+        check_batch(message, conversation.session.version)
+        await exchange.acknowledge(accepted)
+        line = conversation.line_to(_address(conversation, None, ""))
+        line.finish(await conversation.batch(message) or b"")
+        return Reply(202, {})
+    params = jsonrpc.check(message)
+    if message.method is UNSET:
+        waiting = await conversation.claim(message)
+        await exchange.acknowledge(accepted)
+        await conversation.resume(waiting, message)
+    elif not message.is_request:
+        await conversation.notification(message, params)
+    else:
+        line = conversation.line_to(_address(conversation, message.id, message.method))
+        conversation.line = line
+        if message.method == "initialize":
+            await _remember_handshake(conversation, params)
+        line.start()
+        await exchange.acknowledge(accepted)
+        await conversation.deliver(message, params)
+    return Reply(202, TEXT, b"Accepted" if exchange.head is None else b"")
+
+
+def _address(conversation: Conversation, id: jsonrpc.RequestId | None, method: str) -> Address:
+    return Address(f"{conversation.session.key}/stream", LOG_SECONDS, id, method)
+
+
+async def _remember_handshake(conversation: Conversation, params: Params) -> None:
+    # The id was handed out before the client had said anything, so it cannot carry this.
+    with suppress(McpError):
+        agreed = "{} {}".format(*sessions.negotiate(params, conversation.offered))
+        await conversation.server.hub.put(conversation.session.key, "agreed", agreed.encode(), 1)
+
+
+async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
+    id = parse_qs(exchange.query).get("session_id", [""])[-1]
+    key = sessions.read_id(id, await exchange.caller.owner()).key
+    record = await endpoint.server.hub.get(key)
+    if "open" not in record:
+        raise Elsewhere(endpoint.server, "stream", status=404)
+    version, bits = record.get("agreed", b"").decode().split() or (min(endpoint.versions), "0")
+    session = Session(key, version, sessions.capabilities(int(bits)))
+    conversation = Conversation(
+        endpoint.server, exchange.caller, session, record, endpoint.versions
+    )
+    conversation.shares_stream = True
+    return conversation

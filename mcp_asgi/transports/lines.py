@@ -1,0 +1,169 @@
+"""Where an older client's call sends its messages, and how a stream follows them.
+
+A call that has asked a question goes on in whichever worker gets the answer, and a client may
+resume on any worker. So its messages go through a log on the backplane. Each entry says when
+the next is due, which lets a reader tell a slow call from one whose worker has died.
+"""
+
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable
+
+import msgspec
+from msgspec import Struct
+
+from mcp_asgi.backplane.base import PAGE, START
+from mcp_asgi.backplane.hub import Hub
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import McpError, ToolError, Unavailable
+from mcp_asgi.protocol.jsonrpc import RequestId
+from mcp_asgi.server.dispatch import as_result
+from mcp_asgi.transports.streams import Stream
+
+_BEAT_SECONDS = 2
+_PATIENCE_SECONDS = 10
+
+LOST = Unavailable("The server lost track of this call. It may or may not have completed.")
+NO_ANSWER = ToolError("The question was not answered in time.")
+
+
+class Address(Struct, array_like=True):
+    """A call's place in a log. It is stored with a question, for the run that follows."""
+
+    log: str
+    ttl: float
+    id: RequestId | None
+    method: str
+    count: int = 0
+
+
+class Entry(Struct, array_like=True):
+    id: RequestId | None
+    method: str
+    count: int  # Its number among the call's messages.
+    data: bytes  # A message, or nothing if it only shows that the call lives.
+    due: float | None  # When the next entry is due, or None after the last.
+    question: tuple[str, str] | None = None  # Where the call waits for its answer.
+
+
+_decode = msgspec.msgpack.Decoder(Entry).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Line:
+    """Sends a call's messages to its log. With `write`, notifications also go there directly."""
+
+    def __init__(
+        self, hub: Hub, address: Address, write: Callable[[bytes, bool], None] | None = None
+    ) -> None:
+        self.address = address
+        self.write = write
+        self._hub = hub
+        self._last_post: float | None = None
+        self._lock = threading.Lock()
+
+    def emit(self, data: bytes, is_progress: bool) -> None:
+        self._post(data, _PATIENCE_SECONDS)
+        if self.write is not None:
+            self.write(data, is_progress)
+
+    def ask(self, data: bytes, seconds: float, question: tuple[str, str]) -> None:
+        # Only through the log: by the time that the client sees it, all before it is stored.
+        self.write = None
+        with self._lock:
+            self._post(data, seconds, question)
+
+    def finish(self, data: bytes) -> None:
+        with self._lock:
+            self._post(data, None)
+
+    def start(self) -> None:
+        self._post(b"", _PATIENCE_SECONDS)
+
+    def beat(self) -> None:
+        """Show that the call lives. The watchdog's thread calls this."""
+        with self._lock:  # A beat must not follow the last message.
+            if self._last_post is not None and time.time() > self._last_post + _BEAT_SECONDS:
+                self._post(b"", _PATIENCE_SECONDS)
+
+    def _post(
+        self, data: bytes, seconds: float | None, question: tuple[str, str] | None = None
+    ) -> None:
+        address, now = self.address, time.time()
+        self._last_post = now if seconds is not None and question is None else None
+        address.count += bool(data)
+        due = None if seconds is None else now + seconds
+        entry = Entry(address.id, address.method, address.count, data, due, question)
+        self.send(entry)
+
+    def send(self, entry: Entry) -> None:
+        if log := self.address.log:  # A client without a session has none.
+            self._hub.post(log, _encode(entry), self.address.ttl, urgent=self.write is None)
+
+
+def failed(id: RequestId | None, method: str, error: McpError) -> bytes:
+    result = as_result(method, error)
+    if result is None or id is None:
+        return jsonrpc.failure(id, error)
+    return jsonrpc.response(id, result)
+
+
+class Follower:
+    """Reads a log, and answers for the calls in it that fall silent."""
+
+    def __init__(self, hub: Hub, log: str) -> None:
+        self.log = log
+        self.open: dict[RequestId | None, Entry] = {}  # The last entry of each unfinished call.
+        self.started = False
+        self._hub = hub
+        self._cursor = START
+
+    @property
+    def running(self) -> bool:
+        """Whether a handler is at work, as opposed to waiting for an answer."""
+        return any(entry.question is None for entry in self.open.values())
+
+    def expect(self, address: Address) -> None:
+        """Count on a call whose entries may not have been stored yet."""
+        due = time.time() + _PATIENCE_SECONDS
+        self.open[address.id] = Entry(address.id, address.method, address.count, b"", due)
+
+    async def read(self) -> AsyncGenerator[Entry, None]:
+        """Yield the messages that are new."""
+        while True:
+            page = await self._hub.read(self.log, self._cursor)
+            for self._cursor, data in page:
+                entry, self.started = _decode(data), True
+                if entry.due is None:
+                    self.open.pop(entry.id, None)
+                else:
+                    self.open[entry.id] = entry
+                if entry.data:
+                    yield entry
+            if len(page) < PAGE:
+                break
+        for entry in [each for each in self.open.values() if (each.due or 0) < time.time()]:
+            if error := await self._give_up(entry):
+                yield self._ending(entry, error)
+
+    async def _give_up(self, entry: Entry) -> McpError | None:
+        if entry.question is None:
+            return LOST
+        if await self._hub.take(*entry.question):
+            return NO_ANSWER
+        # The answer came at the last moment. Its run will be heard from.
+        entry.question, entry.due = None, time.time() + _PATIENCE_SECONDS
+        return None
+
+    def _ending(self, entry: Entry, error: McpError) -> Entry:
+        del self.open[entry.id]
+        data = failed(entry.id, entry.method, error)
+        return Entry(entry.id, entry.method, entry.count + 1, data, None)
+
+    def abandon(self, error: McpError) -> list[Entry]:
+        """Return a last message for each call, when this stream cannot go on."""
+        return [self._ending(entry, error) for entry in list(self.open.values())]
+
+    async def wait(self, stream: Stream) -> bool:
+        soonest = min((entry.due or 0 for entry in self.open.values()), default=float("inf"))
+        return await stream.wait(max(soonest - time.time(), 0) + 0.01)

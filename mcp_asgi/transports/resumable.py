@@ -1,0 +1,150 @@
+"""The stream of one call in a 2025 session, which can be resumed on any worker.
+
+An event's id is `1.<stream>.<number>`.
+"""
+
+import re
+import secrets
+from typing import TYPE_CHECKING
+
+from mcp_asgi.backplane.base import BackplaneError
+from mcp_asgi.protocol import versions
+from mcp_asgi.protocol.errors import ToolError
+from mcp_asgi.protocol.jsonrpc import Message
+from mcp_asgi.runtime.waiting import Signal, blocking
+from mcp_asgi.transports.exchange import EVENTS, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.legacy import Conversation, Elsewhere
+from mcp_asgi.transports.lines import LOST, Address, Entry, Follower, Line
+from mcp_asgi.transports.sessions import Session
+from mcp_asgi.transports.streams import NoRoom, Stream, streams
+
+if TYPE_CHECKING:
+    from mcp_asgi.transports.endpoint import Endpoint
+
+RETRY_MILLISECONDS = 500
+_EXTRA_SECONDS = 60
+_EVENT_ID = re.compile(r"1\.([0-9a-f]{16})\.([0-9]{1,9})")
+_CANNOT_WAIT = ToolError("The server cannot keep a stream open to wait for an answer. Try again.")
+
+
+def priming(version: str, id: str) -> bytes:
+    """Give the client an id to resume from. Older ones would fail on an event with no data."""
+    if version < versions.POLLING:
+        return b""
+    return b"id: %b\nretry: %d\ndata: \n\n" % (id.encode(), RETRY_MILLISECONDS)
+
+
+class CallStream:
+    def __init__(
+        self, endpoint: "Endpoint", exchange: Exchange, conversation: Conversation
+    ) -> None:
+        self.endpoint = endpoint
+        self.exchange = exchange
+        self.conversation = conversation
+        self._session = conversation.session
+
+    def offer(self, message: Message) -> None:
+        """Let the call emit. Nothing is stored or sent until it does."""
+        server = self.endpoint.server
+        self._name = secrets.token_hex(8)
+        log = f"{self._session.key}/stream/{self._name}" if self._session.key else ""
+        ttl = server.question_timeout + _EXTRA_SECONDS
+        self._address = Address(log, ttl, message.id, message.method)
+        self.conversation.line = Line(server.hub, self._address, self._write)
+
+    def _id(self, count: int) -> str | None:
+        return f"1.{self._name}.{count}" if self._address.log else None
+
+    def _opening(self) -> bytes:
+        id = self._id(0)
+        return priming(self._session.version, id) if id and self.exchange.head is None else b""
+
+    def _write(self, data: bytes, is_progress: bool) -> None:
+        opening = self._opening()
+        event = frame(data, self._id(self._address.count))
+        self.exchange.write(opening + event, is_progress and not opening)
+
+    def finish(self, response: bytes) -> Reply | None:
+        """End the stream with its response, if there is a stream."""
+        line = self.conversation.line
+        if line is None or self.exchange.head is None:
+            return None
+        line.finish(response)
+        return Reply(200, EVENTS, frame(response, self._id(self._address.count)))
+
+    async def follow(self) -> Reply:
+        """The call has asked a question. That, and all that follows, comes through the log."""
+        tail = _Tail(self.endpoint, self._session, self._name, self._address.count - 1)
+        tail.follower.expect(self._address)
+        return await tail.reply(self.exchange, self._opening())
+
+
+async def resume_call(
+    endpoint: "Endpoint", exchange: Exchange, session: Session, last_id: str
+) -> Reply:
+    if match := _EVENT_ID.fullmatch(last_id):
+        tail = _Tail(endpoint, session, match[1], int(match[2]))
+        for _ in range(5):  # The call's worker stores its events a moment after it sends them.
+            if (caught_up := await tail.catch_up()) or tail.follower.open:
+                return await tail.reply(exchange, caught_up)
+            if tail.follower.started:
+                break
+            await Signal().wait(0.1)
+    raise Elsewhere(endpoint.server, "stream")
+
+
+class _Tail:
+    def __init__(self, endpoint: "Endpoint", session: Session, name: str, sent: int) -> None:
+        self._endpoint = endpoint
+        self._name = name
+        self._sent = sent
+        self._polls = session.version >= versions.POLLING
+        self.follower = Follower(endpoint.server.hub, f"{session.key}/stream/{name}")
+
+    def _frames(self, entries: list[Entry]) -> bytes:
+        fresh = [entry for entry in entries if entry.count > self._sent]
+        self._sent = max((entry.count for entry in fresh), default=self._sent)
+        return b"".join(frame(entry.data, f"1.{self._name}.{entry.count}") for entry in fresh)
+
+    async def catch_up(self) -> bytes:
+        return self._frames([entry async for entry in self.follower.read()])
+
+    async def reply(self, exchange: Exchange, start: bytes) -> Reply:
+        if not self.follower.open:
+            return Reply(200, EVENTS, start)
+        try:
+            stream = self._endpoint.open_stream(exchange, for_call=True)
+        except NoRoom:
+            return Reply(200, EVENTS, start + await self._without_waiting())
+        return Reply(200, EVENTS, start, streams.run(stream, self._chunks(stream)))
+
+    async def _without_waiting(self) -> bytes:
+        """There is no thread to spare. A client that can poll gets what there is so far."""
+        if not self._polls:
+            return self._frames(self.follower.abandon(_CANNOT_WAIT))
+        hub = self._endpoint.server.hub
+        try:
+            await blocking(hub.flush)
+            # The id again: a client gives up on a response that has none.
+            return await self.catch_up() or priming(
+                versions.POLLING, f"1.{self._name}.{self._sent}"
+            )
+        except BackplaneError:
+            return self._frames(self.follower.abandon(LOST))
+
+    async def _chunks(self, stream: Stream) -> Chunks:
+        follower = self.follower
+        yield b""
+        try:
+            with stream.watching(self._endpoint.server.hub, follower.log):
+                while True:
+                    if chunk := await self.catch_up():
+                        yield chunk
+                    if not follower.open or stream.gone or (stream.over and not follower.running):
+                        break
+                    if not await follower.wait(stream):
+                        yield b""
+        except BackplaneError:
+            yield self._frames(follower.abandon(LOST))
+        if follower.open and not self._polls:
+            yield self._frames(follower.abandon(_CANNOT_WAIT))

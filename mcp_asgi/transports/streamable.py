@@ -1,0 +1,214 @@
+"""Streamable HTTP: stateless for 2026 clients, and with sessions for those of 2025."""
+
+import re
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET
+
+from mcp_asgi.backplane.base import BackplaneError, Record
+from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError, Refusal, Unavailable
+from mcp_asgi.protocol.jsonrpc import Message, Params
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.dispatch import dispatch
+from mcp_asgi.transports import headers, sessions, stateless
+from mcp_asgi.transports.changes import Changes, Subscription
+from mcp_asgi.transports.exchange import EVENTS, JSON, UNBUFFERED, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.legacy import Conversation
+from mcp_asgi.transports.resumable import CallStream, priming, resume_call
+from mcp_asgi.transports.sessions import RECORD_SECONDS, Session, UnknownSession
+from mcp_asgi.transports.streams import NoRoom, Stream, streams
+
+if TYPE_CHECKING:
+    from mcp_asgi.transports.endpoint import Endpoint
+
+_CHANGE_ID = re.compile(r"1\.c\.([0-9]{1,18}(?:-[0-9]{1,18})?)")
+
+
+async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]) -> Reply:
+    header = exchange.headers.get("mcp-protocol-version")
+    modern_header = header is not None and header.strip() >= versions.STATELESS
+    if isinstance(message, list):
+        response = await (await _conversation(endpoint, exchange)).batch(message)
+        return Reply(202, {}) if response is None else reply_with(exchange, response)
+    params = jsonrpc.check(message)
+    if stateless.claims_version(params) or (modern_header and message.method != "initialize"):
+        if message.method is UNSET:
+            raise McpError(INVALID_REQUEST, "This protocol has no client responses.", status=400)
+        if not message.is_request:
+            return Reply(202, {})
+        headers.check_version(header, stateless.version_of(params))
+        call = stateless.call_for(
+            endpoint.server, exchange.caller, message, params, endpoint.versions
+        )
+        headers.check_standard(exchange.headers, message.method, params)
+        return await _stateless(endpoint, exchange, call)
+    if message.method == "initialize" and message.is_request:
+        return await _initialize(endpoint, exchange, message, params)
+    return await _in_session(endpoint, exchange, message, params)
+
+
+def reply_with(exchange: Exchange, response: bytes) -> Reply:
+    if exchange.head is None and headers.accepted(exchange.headers.get("accept"))[0]:
+        return Reply(200, JSON, response)
+    return Reply(200, EVENTS, frame(response))
+
+
+def _takes_events(exchange: Exchange) -> bool:
+    return headers.accepted(exchange.headers.get("accept"))[1]
+
+
+# 2026-07-28
+
+
+async def _stateless(endpoint: "Endpoint", exchange: Exchange, call: Call) -> Reply:
+    if call.method == "subscriptions/listen":
+        return await _listen(endpoint, exchange, call)
+    if (call.log_level or "progressToken" in call.meta) and _takes_events(exchange):
+        call.emit = lambda data, is_progress: exchange.write(frame(data), is_progress)
+    call.vet = partial(headers.check_mirrored, exchange.headers)
+    call.tick = exchange.look
+    exchange.when_gone(call.cancel)
+    try:
+        return reply_with(exchange, await stateless.answer(call))
+    finally:
+        exchange.on_gone = None  # Breaks a cycle, so that the request is freed at once.
+
+
+async def _listen(endpoint: "Endpoint", exchange: Exchange, call: Call) -> Reply:
+    if not _takes_events(exchange):
+        raise McpError(INVALID_REQUEST, "Listening needs Accept: text/event-stream.", status=406)
+    subscription = Subscription(call)
+    await dispatch(call, subscription.accept)
+    if not subscription.wanted:
+        return Reply(
+            200, EVENTS, b"".join([frame(m) async for m in subscription.messages(Stream(0))])
+        )
+    stream = endpoint.open_stream(exchange)
+    return Reply(200, EVENTS, stream=streams.run(stream, _framed(subscription.messages(stream))))
+
+
+async def _framed(messages: AsyncGenerator[bytes, None]) -> Chunks:
+    async with aclosing(messages):
+        async for message in messages:
+            yield message and frame(message)
+
+
+# 2025
+
+
+async def _initialize(
+    endpoint: "Endpoint", exchange: Exchange, message: Message, params: Params
+) -> Reply:
+    nobody = Session("", versions.BATCHING, {})
+    conversation = Conversation(endpoint.server, exchange.caller, nobody, {}, endpoint.versions)
+    response = await conversation.request(message, params)
+    assert response is not None and conversation.negotiated is not None
+    reply = reply_with(exchange, response)
+    id = sessions.new_id(*conversation.negotiated, await exchange.caller.owner())
+    reply.headers = reply.headers | {"Mcp-Session-Id": id}
+    return reply
+
+
+async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
+    """A client that skips `initialize` is served too, as one with no capabilities."""
+    id, header = map(exchange.headers.get, ("mcp-session-id", "mcp-protocol-version"))
+    record: Record = {}
+    if id is None:
+        session = Session("", header or versions.BATCHING, {})
+    else:
+        session = sessions.read_id(id, await exchange.caller.owner())
+        with suppress(BackplaneError):  # Plain calls go on without it.
+            record = await endpoint.server.hub.recall(session.key)
+        if "ended" in record or session.version not in endpoint.versions:
+            raise UnknownSession
+    if (header or session.version) not in endpoint.versions:
+        raise sessions.unsupported(header or session.version, endpoint.versions)
+    return Conversation(endpoint.server, exchange.caller, session, record, endpoint.versions)
+
+
+async def _in_session(
+    endpoint: "Endpoint", exchange: Exchange, message: Message, params: Params
+) -> Reply:
+    conversation = await _conversation(endpoint, exchange)
+    if message.is_request:
+        return await _request(CallStream(endpoint, exchange, conversation), message, params)
+    if message.method is not UNSET:
+        await conversation.notification(message, params)
+    else:
+        waiting = await conversation.claim(message)
+        await exchange.acknowledge(Reply(202, UNBUFFERED | {"Content-Length": "0"}))
+        await conversation.resume(waiting, message)
+    return Reply(202, {})
+
+
+async def _request(stream: CallStream, message: Message, params: Params) -> Reply:
+    exchange = stream.exchange
+    if _takes_events(exchange):
+        stream.offer(message)
+    try:
+        response = await stream.conversation.request(message, params)
+    except McpError as error:
+        # To these clients any other status says that the transport has failed.
+        if exchange.head is None and isinstance(error, Refusal | Unavailable):
+            raise
+        response = jsonrpc.failure(message.id, error)
+    if response is None:
+        return await stream.follow()
+    return stream.finish(response) or reply_with(exchange, response)
+
+
+async def _session_required(endpoint: "Endpoint", exchange: Exchange) -> Session:
+    if exchange.headers.get("mcp-session-id") is None:
+        raise not_allowed(f"{exchange.method} needs the Mcp-Session-Id of a 2025 session.")
+    return (await _conversation(endpoint, exchange)).session
+
+
+def not_allowed(reason: str) -> McpError:
+    return McpError(INVALID_REQUEST, reason, status=405, headers={"Allow": "POST, OPTIONS"})
+
+
+async def delete(endpoint: "Endpoint", exchange: Exchange) -> Reply:
+    session = await _session_required(endpoint, exchange)
+    await endpoint.server.hub.put(session.key, "ended", b"1", RECORD_SECONDS)
+    await endpoint.server.hub.settle()
+    return Reply(200, {})
+
+
+async def get(endpoint: "Endpoint", exchange: Exchange) -> Reply:
+    session, hub = await _session_required(endpoint, exchange), endpoint.server.hub
+    last_id = exchange.headers.get("last-event-id")
+    resumed = _CHANGE_ID.fullmatch(last_id or "")
+    if last_id and not resumed:
+        return await resume_call(endpoint, exchange, session, last_id)
+    mine = secrets.token_bytes(8)
+    try:
+        with endpoint.opening_stream(exchange) as stream:
+            changes = Changes(hub, resumed[1] if resumed else await hub.end(BROADCAST))
+            # A message may go out on one stream only, so the newest takes over.
+            await hub.put(session.key, "stream", mine, RECORD_SECONDS)
+    except NoRoom as error:
+        raise not_allowed(error.message) from None
+    chunks = _session_stream(endpoint, session, stream, changes, mine)
+    return Reply(200, EVENTS, stream=streams.run(stream, chunks))
+
+
+async def _session_stream(
+    endpoint: "Endpoint", session: Session, stream: Stream, changes: Changes, mine: bytes
+) -> Chunks:
+    hub = endpoint.server.hub
+    yield priming(session.version, f"1.c.{changes.cursor}")
+    with suppress(BackplaneError), stream.watching(hub, BROADCAST, session.key):
+        while not stream.over:
+            record = await hub.recall(session.key)
+            if "ended" in record or record.get("stream") != mine:
+                return
+            async for message in changes.read_for_session(record):
+                yield frame(message, f"1.c.{changes.cursor}")
+            if not await stream.wait():
+                yield b""

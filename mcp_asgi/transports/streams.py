@@ -1,0 +1,146 @@
+"""Standing streams: how many may be open, for how long, and their end at shutdown."""
+
+import logging
+import threading
+import time
+import weakref
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+
+from mcp_asgi.backplane.hub import Hub
+from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.runtime.threads import Daemon
+from mcp_asgi.runtime.waiting import Signal
+from mcp_asgi.server import telemetry
+from mcp_asgi.transports import servers
+from mcp_asgi.transports.exchange import HEARTBEAT, HEARTBEAT_SECONDS, Chunks, Exchange
+
+logger = logging.getLogger("mcp_asgi")
+
+# A WSGI server shows a disconnect only on a later write, and until then the thread is held.
+_THREAD_HEARTBEAT_SECONDS = 1.0
+_SHUTDOWN_POLL_SECONDS = 0.5
+_WARN_EVERY_SECONDS = 60
+
+
+class NoRoom(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("This server cannot hold another stream open. Try again later.")
+
+
+class Stream:
+    """The waiting side of a stream. Its generator yields b"" where a heartbeat is due."""
+
+    def __init__(self, lifetime: float, heartbeat: float = HEARTBEAT_SECONDS) -> None:
+        self.signal = Signal()
+        self.lifetime = lifetime
+        self.stopping = False
+        self.gone = False
+        self._heartbeat = heartbeat
+        self.renew()
+
+    def renew(self) -> None:
+        self._deadline = time.monotonic() + self.lifetime
+
+    def leave(self) -> None:
+        self.gone = True
+        self.signal.set()
+
+    @property
+    def over(self) -> bool:
+        return self.gone or self.stopping or time.monotonic() >= self._deadline
+
+    async def wait(self, at_most: float = HEARTBEAT_SECONDS) -> bool:
+        """Return True for news, and False when only time has passed."""
+        left = self._deadline - time.monotonic()
+        return await self.signal.wait(min(self._heartbeat, at_most, left if left > 0 else 1))
+
+    @contextmanager
+    def watching(self, hub: Hub, *names: str) -> Iterator[None]:
+        for name in names:
+            hub.watch(name, self.signal)
+        try:
+            yield
+        finally:
+            for name in names:
+                hub.unwatch(name, self.signal)
+
+
+class _Streams:
+    """This process's open streams. Held weakly: a response that is never read frees its place."""
+
+    def __init__(self) -> None:
+        self._open: set[weakref.ref[Stream]] = set()
+        self._on_threads: set[weakref.ref[Stream]] = set()
+        self._lock = threading.Lock()
+        self._daemon = Daemon("shutdown", self._check_shutdown)
+        self._warned = float("-inf")
+
+    def open(self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False) -> Stream:
+        threads = None if exchange.environ is None else servers.threads(exchange.environ)
+        stream = Stream(lifetime, _THREAD_HEARTBEAT_SECONDS if threads else HEARTBEAT_SECONDS)
+        reference = weakref.ref(stream, self._forget)
+        with self._lock:
+            first = not self._open
+            full = len(self._open) >= cap
+            starving = threads is not None and len(self._on_threads) >= _share(threads, for_call)
+            if not full and not starving:
+                self._open.add(reference)
+                if threads is not None:
+                    self._on_threads.add(reference)
+        if full or starving:
+            self._explain(threads if starving else None)
+            raise NoRoom
+        exchange.when_gone(stream.leave)
+        if first:
+            self._daemon.wake()
+        return stream
+
+    def release(self, stream: Stream) -> None:
+        self._forget(weakref.ref(stream))
+
+    def _forget(self, reference: "weakref.ref[Stream]") -> None:
+        self._open.discard(reference)
+        self._on_threads.discard(reference)
+
+    def _explain(self, threads: int | None) -> None:
+        if time.monotonic() < self._warned + _WARN_EVERY_SECONDS:
+            return
+        self._warned = time.monotonic()
+        if threads is None:
+            logger.warning("Refused a stream. To allow more, raise the mount's max_streams=.")
+        else:
+            logger.warning(
+                "Refused a stream: each holds a thread, and this WSGI worker has %d. To allow "
+                "more, add threads (gunicorn --threads), use gevent, or use an ASGI server.",
+                threads,
+            )
+
+    async def run(self, stream: Stream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
+        servers.listen_for_shutdown()
+        logger.debug("Stream opened; %d are open", len(self._open))
+        telemetry.count_stream(1)
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk or HEARTBEAT
+        finally:
+            self.release(stream)
+            telemetry.count_stream(-1)
+            logger.debug("Stream closed; %d are open", len(self._open))
+
+    def _check_shutdown(self) -> float | None:
+        if servers.shutting_down():
+            for reference in list(self._open):
+                if (stream := reference()) is not None and not stream.stopping:
+                    stream.stopping = True
+                    stream.signal.set()
+        return _SHUTDOWN_POLL_SECONDS if self._open else None
+
+
+def _share(threads: int, for_call: bool) -> int:
+    """Half the threads, and never all. A call that awaits an answer may go past the half."""
+    return min(threads - 1, max(2, threads * 3 // 4 if for_call else threads // 2))
+
+
+streams = _Streams()
