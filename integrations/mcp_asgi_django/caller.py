@@ -1,0 +1,142 @@
+"""Django's users, guards, transactions and sessions, as the core sees them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from contextvars import copy_context
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from asgiref.sync import ThreadSensitiveContext, _restore_context
+from django.conf import settings
+from django.core import exceptions
+from django.db import connections, transaction
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+
+from mcp_asgi.protocol.errors import McpError, NotFound, ToolError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.signature import Signature
+from mcp_asgi.transports.endpoint import decorate
+from mcp_asgi_django import rest
+from mcp_asgi_django.users import set_user
+
+T = TypeVar("T")
+
+
+class DjangoCaller(Caller):
+    """The core is always stepped under Django, so these methods run on the request's thread."""
+
+    _key_sent: str | None = None
+
+    def __init__(
+        self,
+        request: HttpRequest,
+        path_params: Mapping[str, Any],
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        self.request = request
+        self.path_params = path_params
+        self._loop = loop
+
+    @property
+    def user(self) -> Any:
+        return getattr(self.request, "user", None)
+
+    def log_in(self, user: Any) -> None:
+        set_user(self.request, user)
+
+    @property
+    def secret(self) -> str:
+        return settings.SECRET_KEY  # type: ignore[no-any-return]
+
+    @property
+    def session(self) -> Any:
+        return getattr(self.request, "session", None)
+
+    def note_answered(self) -> None:
+        super().note_answered()
+        self._key_sent = getattr(self.session, "session_key", None)
+
+    def save_session(self) -> bool:
+        # A session that was new and written to got its key, and its cookie, with the headers.
+        new = self._key_sent is None and bool(self._session_sent)
+        same = self._key_sent is not None and self._key_sent == self.session.session_key
+        if settings.SESSION_ENGINE.endswith(".signed_cookies") or not (new or same):
+            return False
+        self.session.save()
+        return True
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self._loop or super().loop()
+
+    async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
+        # Django keeps the language, time zone and URLconf in locals that are tied to a thread.
+        _restore_context(copy_context())
+        # The async ORM must use the request's connection, and so its transaction.
+        async with ThreadSensitiveContext(executor=request_thread):
+            return await work
+
+    async def check(self, guard: Any, job: Job) -> None:
+        outcome = await job.run(lambda: _probe(guard)(self.request, **self.path_params))
+        if not isinstance(outcome, _Passed):
+            raise HostResponse(outcome)
+
+    def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+        exempt = getattr(signature.function, "_non_atomic_requests", ())
+        atomic = [
+            alias
+            for alias, database in connections.settings.items()
+            if database["ATOMIC_REQUESTS"] and alias not in exempt
+        ]
+        plain = super().around
+        return (
+            _atomically(atomic, lambda: plain(signature, work))
+            if atomic
+            else plain(signature, work)
+        )
+
+    def is_response(self, value: object, signature: Signature) -> bool:
+        return isinstance(value, HttpResponseBase)
+
+    async def explain(self, outcome: object) -> McpError | None:
+        if isinstance(outcome, HttpResponseBase):
+            if outcome.status_code < 300:
+                return None
+            rendered = getattr(outcome, "is_rendered", not outcome.streaming)
+            detail = getattr(outcome, "content" if rendered else "data", None)
+            return self.http_error(outcome.status_code, detail, outcome.headers)
+        if isinstance(outcome, exceptions.PermissionDenied):
+            return self.http_error(403, str(outcome), {})
+        if isinstance(outcome, Http404):
+            return NotFound(next((a for a in outcome.args if isinstance(a, str)), "Not found."))
+        if isinstance(outcome, exceptions.ValidationError):
+            return ToolError(" ".join(outcome.messages))
+        if isinstance(outcome, exceptions.BadRequest):
+            return self.http_error(400, None, {})
+        if isinstance(outcome, Exception) and (refusal := rest.explain(outcome)):
+            return self.http_error(*refusal)
+        return None
+
+
+async def _atomically(aliases: list[str], work: Callable[[], Awaitable[T]]) -> T:
+    with ExitStack() as stack:
+        for alias in aliases:
+            stack.enter_context(transaction.atomic(alias))
+        result = await work()
+        if isinstance(result, dict) and result.get("isError"):
+            for alias in aliases:
+                transaction.set_rollback(True, alias)
+        return result
+
+
+class _Passed(HttpResponse):
+    """What a guard's view returns if it is reached. A real response, as a guard may touch it."""
+
+
+@lru_cache(1024)
+def _probe(guard: Any) -> Callable[..., Any]:
+    return decorate(lambda request, **path_params: _Passed(), rest.as_decorators([guard]))

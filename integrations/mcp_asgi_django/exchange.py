@@ -1,0 +1,148 @@
+"""Django's request and response, on WSGI and on ASGI."""
+
+import asyncio
+import io
+import threading
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from asgiref.sync import SyncToAsync, sync_to_async
+from django.conf import settings
+from django.core.exceptions import DisallowedHost
+from django.core.handlers.asgi import ASGIRequest
+from django.core.signals import request_finished
+from django.db import connections
+from django.dispatch import receiver
+from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
+
+from mcp_asgi.runtime.waiting import spawn
+from mcp_asgi.transports.exchange import Reply
+from mcp_asgi.wsgi import Body, WsgiExchange
+from mcp_asgi_django.caller import DjangoCaller
+
+
+class DjangoExchange(WsgiExchange):
+    """On ASGI too the view runs on a thread, and `META` is as good as an environ."""
+
+    body: Body | None = None
+    runner: Any = None  # Set by our own ASGI handler, which finishes bodies itself.
+
+    def __init__(self, request: Any, route: str, path_params: Mapping[str, Any]) -> None:
+        self._request = request
+        on_asgi = isinstance(request, ASGIRequest)
+        self.runner = getattr(request, "mcp_runner", None)
+        loop = self.runner.attach(self) if self.runner else self._attach() if on_asgi else None
+        super().__init__(
+            DjangoCaller(request, path_params, loop), route, request.META, request.path
+        )
+        self.scheme = request.scheme
+        if on_asgi:
+            self.environ = None
+
+    def _attach(self) -> asyncio.AbstractEventLoop | None:
+        """Return the server's loop, and arrange to hear of a disconnect.
+
+        Django reports one by cancelling its task. asgiref passes that on to `task_context`.
+        """
+        local = SyncToAsync.threadlocal
+        loop: asyncio.AbstractEventLoop | None = getattr(local, "main_event_loop", None)
+        if loop is not None and getattr(local, "task_context", None) is not None:
+            cancelled = loop.create_future()
+            cancelled.add_done_callback(lambda _: self.disconnect())
+            local.task_context.append(cancelled)
+        return loop
+
+    def look(self, _: object = None) -> None:
+        if self.runner is not None:
+            self.runner.look()
+        super().look()
+
+    async def read(self, limit: int) -> bytes:
+        request, length = self._request, self.headers.get("content-length")
+        if not length and self.environ is not None:
+            body = await super().read(limit)  # Django takes a chunked body for an empty one.
+        else:
+            # Not `request.body`, which has a limit of its own that is meant for forms.
+            source = io.BytesIO(request.body) if hasattr(request, "_body") else request
+            body = self.read_from(source.read, limit, length)
+        request._body = body  # For middleware that looks afterwards.
+        return body
+
+    def validated_host(self) -> str | None:
+        try:
+            return None if "*" in settings.ALLOWED_HOSTS else self._request.get_host()
+        except DisallowedHost:
+            return None
+
+    def trusted_origins(self) -> list[str]:
+        return list(settings.CSRF_TRUSTED_ORIGINS)
+
+
+def respond(exchange: DjangoExchange, reply: Reply, body: Body | None = None) -> HttpResponseBase:
+    if body is None:
+        return HttpResponse(reply.body, status=reply.status, headers=reply.headers)
+    exchange.body, body.after_work = body, lambda: _release(body)
+    if body.stepper.done or exchange.gone:
+        body.finish()
+    else:
+        _paused.bodies.add(body)
+    if exchange.environ is not None:
+        return StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
+    # Django ends a response only with its body. Until then the connection would be stuck.
+    closing = {"Connection": "close"} if reply.status == 202 else {}
+    chunks = _on_loop(exchange, body)
+    return StreamingHttpResponse(chunks, status=reply.status, headers=reply.headers | closing)
+
+
+def _release(body: Body) -> None:
+    """The handler has ended. A stream that idles from here on must not hold a connection."""
+    _paused.bodies.discard(body)
+    if getattr(body.stepper, "result", None) and body.stepper.result.stream is not None:
+        close_connections()
+
+
+def close_connections() -> None:
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:
+            connection.close()
+
+
+async def _on_loop(exchange: DjangoExchange, body: Body) -> AsyncIterator[bytes]:
+    """The handler goes on, on its thread, while the loop sends what it writes."""
+    try:
+        if exchange.head is not None:
+            finishing = exchange.runner.finished if exchange.runner else spawn(_finish(body))
+            finishing.add_done_callback(lambda _: exchange.outbox.close())
+            yield body.head.body
+            async for chunk in exchange.written():
+                yield chunk
+            await asyncio.shield(finishing)
+        reply = body.stepper.result
+        yield reply.body
+        if reply.stream is not None:
+            async with aclosing(reply.stream):
+                async for chunk in reply.stream:
+                    yield chunk
+    finally:
+        exchange.disconnect()
+
+
+async def _finish(body: Body) -> None:
+    await sync_to_async(body.finish)()
+
+
+class _Paused(threading.local):
+    def __init__(self) -> None:
+        self.bodies: set[Body] = set()
+
+
+_paused = _Paused()
+
+
+@receiver(request_finished)
+def _unwind(**_: Any) -> None:
+    """Django drops a response if middleware replaces it, or the client leaves at that moment."""
+    for body in list(_paused.bodies):
+        body.abandon()
+        close_connections()

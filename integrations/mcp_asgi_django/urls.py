@@ -1,0 +1,80 @@
+"""`mcp_urls`: the endpoint as URL patterns with one plain, synchronous view."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from django.conf import settings
+from django.db import connections
+from django.http import HttpResponseBase
+from django.urls import URLPattern
+from django.urls import path as url_pattern
+from django.utils.module_loading import import_string
+
+from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
+from mcp_asgi.wsgi import before_guards, guarded_reply, start
+from mcp_asgi_django import rest
+from mcp_asgi_django.exchange import DjangoExchange, respond
+
+_LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
+
+
+def mcp_urls(
+    server: Any, path: str = "mcp", *, auth: Any, **options: Unpack[MountOptions]
+) -> list[URLPattern]:
+    """Return the URL patterns that serve MCP at `path`, which may have `<converters>`.
+
+    `auth` is a view decorator, a REST framework class, `OAuth`, a list of those, or None.
+    """
+    endpoint = Endpoint(server, path, auth, options)
+    login_checks = _login_middleware()
+
+    def inner(request: Any, **path_params: Any) -> HttpResponseBase:
+        exchange = request.mcp_exchange
+        for check in login_checks:
+            if refusal := check(request, inner, (), path_params):
+                return refusal
+        exchange.caller.request, exchange.caller.path_params = request, path_params
+        return respond(exchange, *start(exchange, endpoint.handle(exchange)))
+
+    guarded = decorate(inner, rest.as_decorators(endpoint.guards))
+
+    def view_for(route: str) -> Callable[..., HttpResponseBase]:
+        def view(request: Any, **path_params: Any) -> HttpResponseBase:
+            exchange = request.mcp_exchange = DjangoExchange(request, route, path_params)
+            try:
+                if reply := before_guards(endpoint, exchange):
+                    return respond(exchange, reply)
+                return guarded_reply(
+                    endpoint, exchange, lambda: guarded(request, **path_params), respond
+                )
+            finally:
+                del request.mcp_exchange
+
+        marks: dict[str, Any] = {
+            "mcp_endpoint": endpoint,
+            "csrf_exempt": True,  # The Origin and content type checks stand in for the token.
+            "login_required": not login_checks,
+            # A failed tool is a result to Django, so transactions go around each handler instead.
+            "_non_atomic_requests": set(connections),
+        }
+        view.__dict__.update(marks)
+        return view
+
+    return [
+        url_pattern(each.removeprefix("/"), view_for(route), name=name)
+        for each, route, name in endpoint.routes()
+    ]
+
+
+def _login_middleware() -> list[Callable[..., HttpResponseBase | None]]:
+    """LoginRequiredMiddleware's check, to run in the view.
+
+    There it comes after token logins and preflights, and its redirect can become a 401.
+    """
+    classes = [import_string(name) for name in settings.MIDDLEWARE or ()]
+    return [
+        cls(lambda request: None).process_view
+        for cls in classes
+        if _LOGIN_MIDDLEWARE
+        in (f"{b.__module__}.{b.__name__}" for b in getattr(cls, "__mro__", ()))
+    ]

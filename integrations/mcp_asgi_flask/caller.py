@@ -1,0 +1,108 @@
+"""Flask's users, guards and sessions, as the core sees them."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from flask import Flask, Request, Response, g, session
+from flask.sessions import SecureCookieSessionInterface
+from werkzeug import Response as BaseResponse
+from werkzeug.exceptions import HTTPException
+
+from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.signature import Signature, innermost
+from mcp_asgi.transports.endpoint import decorate
+
+
+class FlaskCaller(Caller):
+    def __init__(self, app: Flask, request: Request) -> None:
+        super().__init__(request)
+        self.app = app
+        self.path_params = request.view_args or {}
+
+    @property
+    def user(self) -> Any:
+        """Whoever a token, Flask-JWT-Extended, `g.user` or Flask-Login says that it is."""
+        if self._user is not None:
+            return self._user
+        if claims := g.get("_jwt_extended_jwt"):
+            loaded = (g.get("_jwt_extended_jwt_user") or {}).get("loaded_user")
+            return loaded or claims.get(self.app.config["JWT_IDENTITY_CLAIM"])
+        user = g.get("user") or g.get("current_user")
+        if user is None and hasattr(self.app, "login_manager"):
+            from flask_login import current_user
+
+            return current_user._get_current_object()
+        return user
+
+    def log_in(self, user: Any) -> None:
+        self._user = g.user = g._login_user = user
+
+    @property
+    def secret(self) -> str | bytes | None:
+        return self.app.secret_key
+
+    @property
+    def session(self) -> Any:
+        return session._get_current_object()  # type: ignore[attr-defined]
+
+    def note_answered(self) -> None:
+        super().note_answered()
+        self._had_session = bool(session)
+
+    def save_session(self) -> bool:
+        interface = self.app.session_interface
+        if isinstance(interface, SecureCookieSessionInterface) or not self._had_session:
+            return False
+        interface.save_session(self.app, self.session, Response())
+        return True
+
+    async def check(self, guard: Any, job: Job) -> None:
+        outcome = await job.run(lambda: _probe(guard)(**self.path_params))
+        if not isinstance(outcome, _Passed):
+            raise HostResponse(outcome)
+
+    def is_response(self, value: object, signature: Signature) -> bool:
+        if isinstance(value, tuple) and len(value) in (2, 3):
+            # A decorator refuses with `return body, 401`. A bare function means a pair of values.
+            decorated = signature.function is not innermost(signature.function)
+            is_status = type(value[1]) is not bool and isinstance(value[1], int)
+            return isinstance(value[0], BaseResponse) or (
+                decorated and is_status and 300 <= value[1] < 600 and not signature.returns_tuple
+            )
+        return isinstance(value, BaseResponse)
+
+    async def explain(self, outcome: Any) -> McpError | None:
+        if isinstance(outcome, HTTPException) and outcome.response is None and outcome.code:
+            own = outcome.description != type(outcome).description
+            headers = dict(outcome.get_headers())
+            return self.http_error(outcome.code, outcome.description if own else None, headers)
+        if isinstance(outcome, HTTPException):
+            outcome = outcome.response
+        elif isinstance(outcome, BaseException):
+            if not self._has_handler_for(outcome):
+                return None
+            outcome = self.app.handle_user_exception(outcome)  # type: ignore[arg-type]
+        response = self.app.make_response(outcome)
+        if not 300 <= response.status_code < 500:
+            return None
+        headers: Mapping[str, str] = response.headers  # type: ignore[no-redef]
+        return self.http_error(response.status_code, response.get_data(), headers)
+
+    def _has_handler_for(self, error: BaseException) -> bool:
+        """Whether the app expects this error. A handler for all exceptions does not count."""
+        scopes = (None, *self.request.blueprints)
+        handled = {cls for name in scopes for cls in self.app.error_handler_spec[name][None]}
+        return any(isinstance(error, cls) for cls in handled - {Exception})
+
+
+class _Passed(Response):
+    """What a guard's view returns if it is reached. A real response, as a guard may touch it."""
+
+
+@lru_cache(1024)
+def _probe(guard: Any) -> Callable[..., Any]:
+    return decorate(lambda *args, **path_params: _Passed(), [guard])

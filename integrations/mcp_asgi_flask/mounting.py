@@ -1,0 +1,130 @@
+"""`mount`: the endpoint as ordinary Flask views."""
+
+from collections.abc import Callable
+from typing import Any, Unpack, cast
+from urllib.parse import urlsplit
+
+from flask import Blueprint, Flask, Request, Response, current_app, request
+from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.waiting import Stepper
+from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions, decorate
+from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
+from mcp_asgi.wsgi import Body, WsgiExchange, before_guards, guarded_reply, start
+from mcp_asgi_flask import teardown
+from mcp_asgi_flask.caller import FlaskCaller
+
+_EXCHANGE = "mcp_asgi.exchange"
+
+
+def mount(
+    app: Flask | Blueprint,
+    server: Any,
+    path: str = "/mcp",
+    *,
+    auth: Any,
+    **options: Unpack[MountOptions],
+) -> None:
+    """Serve MCP at `path`, which may have `<converters>`.
+
+    `auth` is a view decorator, `OAuth`, a list of those, or None.
+    """
+    if not isinstance(app, Flask | Blueprint):
+        raise ConfigurationError(f"mount() takes a Flask app or a blueprint first, not {app!r}.")
+    endpoint = Endpoint(server, path, auth, options)
+
+    def inner(*_: Any, **path_params: Any) -> Response:
+        exchange = request.environ[_EXCHANGE]
+        return _respond(exchange, *start(exchange, endpoint.handle(exchange)))
+
+    guarded = decorate(inner, endpoint.guards)
+
+    def view_for(route: str) -> Callable[..., Any]:
+        def view(**path_params: Any) -> Any:
+            exchange = request.environ[_EXCHANGE]
+            exchange.in_view = True
+            return guarded_reply(endpoint, exchange, lambda: guarded(**path_params), _respond)
+
+        view.__dict__["mcp_route"] = (endpoint, route)
+        return view
+
+    for each, route, name in endpoint.routes():
+        if name in app.view_functions:
+            raise ConfigurationError(f"There is a route named {name!r} already. Pass name=.")
+        app.add_url_rule(each, name, view_for(route), methods=METHODS)
+    if isinstance(app, Blueprint):
+        app.record(lambda state: _install(cast(Flask, state.app)))
+    else:
+        _install(app)
+
+
+def _install(app: Flask) -> None:
+    if not app.extensions.setdefault("mcp_asgi", False):
+        app.extensions["mcp_asgi"] = True
+        # First in line, and last to see the response: around the app's own guards.
+        app.before_request_funcs.setdefault(None, []).insert(0, _before)
+        app.after_request(_after)
+        teardown.make_deferrable(app)
+
+
+def _before() -> Response | None:
+    """Answer preflights, and log tokens in, before the app's `before_request` guards run."""
+    app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
+    current: Request = request._get_current_object()  # type: ignore[attr-defined]
+    view = app.view_functions.get(current.endpoint or "")
+    if not hasattr(view, "mcp_route"):
+        return None
+    endpoint, route = view.mcp_route  # type: ignore[union-attr]
+    if csrf := app.extensions.get("csrf"):
+        csrf.exempt(view)  # The Origin and content type checks stand in for the token.
+    exchange = current.environ[_EXCHANGE] = _Exchange(app, current, route, endpoint)
+    reply = before_guards(endpoint, exchange)
+    exchange.in_view = reply is not None
+    return _respond(exchange, reply) if reply else None
+
+
+def _after(response: Response) -> Response:
+    """Translate a refusal by one of the app's `before_request` guards."""
+    exchange = request.environ.pop(_EXCHANGE, None)
+    if exchange is None or exchange.in_view or not 300 <= response.status_code < 500:
+        return response
+    if response.location and urlsplit(response.location).path == exchange.path:
+        return response  # To HTTPS or to another host, and not to a login page.
+    refusal = _respond(exchange, Stepper(exchange.endpoint.refuse(exchange, response)).finish())
+    refusal.headers.setlist("Set-Cookie", response.headers.getlist("Set-Cookie"))
+    return refusal
+
+
+class _Exchange(WsgiExchange):
+    in_view = False
+
+    def __init__(self, app: Flask, current: Request, route: str, endpoint: Endpoint) -> None:
+        path = current.script_root + current.path
+        super().__init__(FlaskCaller(app, current), route, current.environ, path)
+        self.endpoint = endpoint
+        self._request = current
+
+    async def read(self, limit: int) -> bytes:
+        # Through Flask, as a hook may have read the body already, or may want it later.
+        self._request.max_content_length = limit + 1
+        try:
+            body = self._request.get_data()
+        except RequestEntityTooLarge:
+            raise TooLarge(limit) from None
+        except (ClientDisconnected, OSError):
+            raise Disconnected from None
+        if len(body) > limit:
+            raise TooLarge(limit)
+        return (
+            body if body or self._request.content_length is not None else await super().read(limit)
+        )
+
+    def validated_host(self) -> str | None:
+        return self._request.host if self._request.trusted_hosts else None
+
+
+def _respond(exchange: Any, reply: Reply, body: Body | None = None) -> Response:
+    if body is None:
+        return Response(reply.body, reply.status, reply.headers)
+    return teardown.response_for(body, reply)

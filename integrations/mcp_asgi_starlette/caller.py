@@ -1,0 +1,85 @@
+"""Starlette's users, guards and sessions, as the core sees them."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from starlette.authentication import AuthCredentials, AuthenticationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.signature import Signature
+from mcp_asgi.transports.endpoint import decorate
+
+
+class StarletteCaller(Caller):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.path_params = request.path_params
+
+    @property
+    def user(self) -> Any:
+        return self.request.scope.get("user") if self._user is None else self._user
+
+    def log_in(self, user: Any) -> None:
+        self._user = self.request.scope["user"] = user
+        self.request.scope["auth"] = AuthCredentials(["authenticated", *self.scopes])
+
+    def middleware_options(self, name: str) -> dict[str, Any]:
+        stack = getattr(self.request.scope.get("app"), "user_middleware", ())
+        return next(
+            (each.kwargs for each in stack if getattr(each.cls, "__name__", "") == name), {}
+        )
+
+    @property
+    def secret(self) -> str | None:
+        key = self.middleware_options("SessionMiddleware").get("secret_key")
+        return None if key is None else str(key)
+
+    @property
+    def session(self) -> Any:
+        session = self.request.scope.get("session")
+        return session if hasattr(session, "modified") else None
+
+    async def check(self, guard: Any, job: Job) -> None:
+        outcome = await job.run(_probe(guard), self.request)
+        if not isinstance(outcome, _Passed):
+            raise HostResponse(outcome)
+
+    def is_response(self, value: object, signature: Signature) -> bool:
+        return isinstance(value, Response)
+
+    async def explain(self, outcome: object) -> McpError | None:
+        if isinstance(outcome, HTTPException):
+            return self.http_error(outcome.status_code, outcome.detail, outcome.headers or {})
+        if isinstance(outcome, AuthenticationError):
+            return self.http_error(401, str(outcome), {})
+        if isinstance(outcome, Exception) and (handler := self._handler_for(outcome)):
+            outcome = await Job(self).run(handler, self.request, outcome)
+        if isinstance(outcome, Response) and 300 <= outcome.status_code < 500:
+            body = getattr(outcome, "body", None)
+            return self.http_error(outcome.status_code, body, outcome.headers)
+        return None
+
+    def _handler_for(self, error: Exception) -> Any:
+        """The app's own handler for this error. One for all exceptions does not count."""
+        handlers = getattr(self.request.scope.get("app"), "exception_handlers", {})
+        expected = (cls for cls in type(error).__mro__ if cls in handlers and cls is not Exception)
+        return handlers.get(next(expected, None))
+
+
+class _Passed(Response):
+    """What a guard's endpoint returns if it is reached."""
+
+
+@lru_cache(1024)
+def _probe(guard: Any) -> Callable[..., Any]:
+    async def endpoint(request: Request) -> Response:
+        return _Passed()
+
+    return decorate(endpoint, [guard])

@@ -1,0 +1,78 @@
+"""Starlette's request and response."""
+
+from collections.abc import Callable
+from inspect import isawaitable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mcp_asgi.asgi import AsgiExchange, Receive, Scope, Send
+from mcp_asgi.transports.endpoint import Endpoint
+from mcp_asgi.transports.exchange import Reply, TooLarge
+from mcp_asgi_starlette.caller import StarletteCaller
+
+EXCHANGE = "mcp_asgi.exchange"
+
+
+class StarletteExchange(AsgiExchange):
+    caller: StarletteCaller
+
+    async def read(self, limit: int) -> bytes:
+        request = self.caller.request
+        if hasattr(request, "_body"):  # A guard has read it.
+            if len(request._body) > limit:
+                raise TooLarge(limit)
+        else:
+            request._body = await super().read(limit)
+        return request._body  # type: ignore[no-any-return]
+
+    def validated_host(self) -> str | None:
+        hosts = self.caller.middleware_options("TrustedHostMiddleware").get("allowed_hosts")
+        return self.headers.get("host") if hosts and "*" not in hosts else None
+
+
+class ReplyResponse(Response):
+    """A reply as a Starlette response, which guards and dependencies can add headers to."""
+
+    def __init__(self, exchange: AsgiExchange, reply: Reply) -> None:
+        self.status_code = reply.status
+        self.body = reply.body
+        self.background = None
+        self.raw_headers = []
+        self._exchange = exchange
+        self._reply = reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = self._exchange
+        if self.raw_headers:
+            exchange.added_headers = [*exchange.added_headers, *self.raw_headers]
+        await exchange.send_reply(self._reply)
+        if self.background is not None:
+            await self.background()
+
+
+async def guarded_response(
+    endpoint: Endpoint, request: Request, guarded: Callable[[Request], Any]
+) -> Response:
+    """Return what the guarded endpoint answers, or the translation of a guard's refusal."""
+    exchange = request.scope[EXCHANGE]
+    exchange.caller.request = request
+    reply = endpoint.screen(exchange) or (endpoint.login and await endpoint.log_in(exchange))
+    if not reply:
+        try:
+            outcome = guarded(request)
+            outcome = await outcome if isawaitable(outcome) else outcome
+        except Exception as problem:
+            if exchange.reached:
+                raise
+            outcome = problem
+        if exchange.reached:
+            return outcome  # type: ignore[no-any-return]
+        reply = await endpoint.refuse(exchange, outcome)
+    return ReplyResponse(exchange, reply)
+
+
+async def answer(endpoint: Endpoint, request: Request) -> Response:
+    exchange = request.scope[EXCHANGE]
+    return ReplyResponse(exchange, await endpoint.handle(exchange))
