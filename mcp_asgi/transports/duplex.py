@@ -109,7 +109,13 @@ class _Connection:
             await asyncio.gather(*both, *self._tasks, return_exceptions=True)
 
     async def _read(self, transport: Transport) -> None:
-        while (data := await transport.receive()) is not None:
+        while True:
+            try:
+                if (data := await transport.receive()) is None:
+                    break
+            except McpError as error:
+                self.outbox.put(jsonrpc.failure(None, error))
+                continue
             self._accept(data.encode(errors="surrogatepass") if isinstance(data, str) else data)
             # A client that sends faster than it reads has to wait.
             while self.outbox.size > MAX_BYTES or len(self._tasks) > _READ_AHEAD:

@@ -1,0 +1,54 @@
+"""Find the server that a command line names."""
+
+import os
+import sys
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.server.server import Server, as_server
+
+
+def split(target: str) -> tuple[str, str]:
+    """Return the module or file, and the attribute, which is `mcp` if none is given."""
+    place, colon, attribute = target.rpartition(":")
+    return (place, attribute) if colon and not target.endswith(".py") else (target, "mcp")
+
+
+def load(target: str) -> Server:
+    """Import `package.module:name` or `path/file.py:name`."""
+    place, attribute = split(target)
+    module = _import(place)
+    try:
+        found = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        servers = [name for name, value in vars(module).items() if isinstance(value, Server)]
+        hint = f" Did you mean {place}:{servers[0]}?" if servers else ""
+        raise click.UsageError(f"{place} has no {attribute!r}.{hint}") from None
+    try:
+        return as_server(found)
+    except ConfigurationError:
+        if type(found).__module__.startswith(("mcp.", "fastmcp.")):
+            raise
+        raise click.UsageError(f"{target} is a {type(found).__name__}, not a server.") from None
+
+
+def _import(place: str) -> Any:
+    folder, name = os.getcwd(), place
+    if place.endswith(".py"):
+        if not Path(place).is_file():
+            raise click.UsageError(f"There is no file {place}.")
+        folder, name = str(Path(place).resolve().parent), Path(place).stem
+    elif not all(part.isidentifier() for part in place.split(".")):
+        raise click.UsageError(f"Expected module:name or file.py:name, not {place!r}.")
+    sys.path.insert(0, folder)
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # One of the module's own imports, for which the traceback helps.
+        raise click.UsageError(f"There is no module {name!r} in or below {folder}.") from None
