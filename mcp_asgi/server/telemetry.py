@@ -7,28 +7,38 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
 from mcp_asgi.server.call import Call
 
+MAX_SERIES_NAMES = 1000
+
 _BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+_CHOSEN_BY_CLIENT = ("mcp.method.name", *_NAME_ATTRIBUTES.values())
+_HTTP = {"network.transport": "tcp", "network.protocol.name": "http"}
+
+_network: ContextVar[dict[str, str]] = ContextVar("mcp_asgi.network")
+_series_names = {*_NAME_ATTRIBUTES, "resources/read"}
 
 
 class _Instruments(NamedTuple):
     tracer: Any
     duration: Any
+    session_duration: Any
     calls: Any
     streams: Any
 
 
 def enabled() -> bool:
-    if "opentelemetry.sdk" not in sys.modules:
-        return False
-    trace, metrics = (sys.modules.get(f"opentelemetry.{name}") for name in ("trace", "metrics"))
-    providers = (trace and trace.get_tracer_provider(), metrics and metrics.get_meter_provider())
-    return any(type(each).__module__.startswith("opentelemetry.sdk") for each in providers)
+    trace = sys.modules.get("opentelemetry.trace")
+    metrics = sys.modules.get("opentelemetry.metrics._internal")
+    # These are what the public getters look at first. The getters then search the environment.
+    return bool(
+        getattr(trace, "_TRACER_PROVIDER", None) or getattr(metrics, "_METER_PROVIDER", None)
+    )
 
 
 @cache
@@ -36,11 +46,16 @@ def _instruments() -> _Instruments:
     from opentelemetry import metrics, trace
 
     meter = metrics.get_meter("mcp_asgi")
+
+    def seconds(name: str, description: str) -> Any:
+        return meter.create_histogram(
+            name, "s", description, explicit_bucket_boundaries_advisory=_BUCKETS
+        )
+
     return _Instruments(
         trace.get_tracer("mcp_asgi"),
-        meter.create_histogram(
-            "mcp.server.operation.duration", "s", explicit_bucket_boundaries_advisory=_BUCKETS
-        ),
+        seconds("mcp.server.operation.duration", "Time from a request to its result."),
+        seconds("mcp.server.session.duration", "Time for which a client stayed connected."),
         meter.create_up_down_counter("mcp.server.active_operations", "{operation}"),
         meter.create_up_down_counter("mcp.server.open_streams", "{stream}"),
     )
@@ -52,49 +67,89 @@ def count_stream(change: int) -> None:
 
 
 @contextmanager
-def span(call: Call, name: str | None) -> Iterator[Callable[[str], None]]:
-    """Trace a request. The function that this yields marks it as failed, with an error type."""
-    from opentelemetry import propagate, trace
+def connected(network: str | None) -> Iterator[None]:
+    """Around a connection that is not HTTP: label its requests, and time it."""
+    labels = {"network.transport": network} if network else {}
+    token, started = _network.set(labels), time.monotonic()
+    try:
+        yield
+    except Exception as error:
+        labels = labels | {"error.type": type(error).__qualname__}
+        raise
+    finally:
+        _network.reset(token)
+        if enabled():
+            _instruments().session_duration.record(time.monotonic() - started, labels)
+
+
+@contextmanager
+def span(call: Call, name: str | None) -> Iterator[Callable[[str, int | None], None]]:
+    """Trace a request. What this yields marks it as failed, with a type and a JSON-RPC code."""
+    from opentelemetry import trace
 
     instruments = _instruments()
-    labels = {"mcp.method.name": call.method[:100], "mcp.protocol.version": call.version}
-    details = {"jsonrpc.request.id": str(call.id)}
-    title = labels["mcp.method.name"]
-    if name is not None and call.method in _NAME_ATTRIBUTES:
-        labels[_NAME_ATTRIBUTES[call.method]] = name[:128]
-        title += f" {name[:128]}"
-    elif name is not None:
-        details["mcp.resource.uri"] = name[:2000]
-    if call.method == "tools/call":
-        labels["gen_ai.operation.name"] = "execute_tool"
-
-    # The client's trace is the parent. The transport's own span, if any, is a link.
-    carrier = {key: value for key, value in call.meta.items() if isinstance(value, str)}
-    parent = propagate.extract(carrier) if "traceparent" in carrier else None
-    ambient = trace.get_current_span().get_span_context()
-    links = [trace.Link(ambient)] if parent is not None and ambient.is_valid else []
-
+    title, labels, details = _describe(call, name)
+    parent, links = _parent(call)
+    # Exceptions and their messages stay out of spans, as they may quote arguments.
     with instruments.tracer.start_as_current_span(
-        title, parent, trace.SpanKind.SERVER, labels | details, links, record_exception=False
+        title,
+        parent,
+        trace.SpanKind.SERVER,
+        labels | details,
+        links,
+        record_exception=False,
+        set_status_on_exception=False,
     ) as current:
 
-        def report(error_type: str) -> None:
+        def fail(error_type: str, code: int | None) -> None:
             labels["error.type"] = error_type
-            if error_type != "tool_error":
-                labels["rpc.response.status_code"] = error_type
+            if code is not None:
+                labels["rpc.response.status_code"] = str(code)
             current.set_attributes(labels)
             current.set_status(trace.StatusCode.ERROR)
 
         instruments.calls.add(1)
         try:
-            yield report
+            yield fail
         finally:
             instruments.calls.add(-1)
             instruments.duration.record(time.monotonic() - call.started, _bounded(labels))
 
 
+def _describe(call: Call, name: str | None) -> tuple[str, dict[str, str], dict[str, str]]:
+    """Return the span's name, the attributes that metrics have too, and those of the span alone."""
+    title = call.method[:100]
+    labels = {"mcp.method.name": title, "mcp.protocol.version": call.version} | _network.get(_HTTP)
+    details = {"jsonrpc.request.id": str(call.id)}
+    if name is not None and call.method in _NAME_ATTRIBUTES:
+        labels[_NAME_ATTRIBUTES[call.method]] = name[:128]
+        title += f" {name[:128]}"
+    elif name is not None and call.method.startswith("resources/"):
+        details["mcp.resource.uri"] = name[:2000]
+    if call.method == "tools/call":
+        labels["gen_ai.operation.name"] = "execute_tool"
+    return title, labels, details
+
+
+def _parent(call: Call) -> tuple[Any, list[Any]]:
+    """The client's trace is the parent. The HTTP request's own span, if any, is then a link."""
+    from opentelemetry import propagate, trace
+
+    carrier = {key: value for key, value in call.meta.items() if isinstance(value, str)}
+    parent = propagate.extract(carrier) if carrier else None
+    if parent is None or not trace.get_current_span(parent).get_span_context().is_valid:
+        return None, []
+    ambient = trace.get_current_span().get_span_context()
+    return parent, [trace.Link(ambient)] if ambient.is_valid else []
+
+
 def _bounded(labels: dict[str, str]) -> dict[str, str]:
-    """Keep names that a client made up out of metrics, where each would be a new series."""
-    made_up = {"-32601": {"mcp.method.name"}, "-32602": set(_NAME_ATTRIBUTES.values())}
-    dropped = made_up.get(labels.get("error.type", ""), set())
-    return {key: "_OTHER" if key in dropped else value for key, value in labels.items()}
+    """Keep names that a client made up out of metrics, where each would be a new series.
+
+    A name has proved real once a request with it has got a result.
+    """
+    names = {key: labels[key] for key in _CHOSEN_BY_CLIENT if key in labels}
+    if "rpc.response.status_code" not in labels and len(_series_names) < MAX_SERIES_NAMES:
+        _series_names.update(names.values())
+    made_up = (key for key, name in names.items() if name not in _series_names)
+    return labels | dict.fromkeys(made_up, "_OTHER")

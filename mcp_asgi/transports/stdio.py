@@ -52,6 +52,8 @@ def take_over() -> tuple[int, int]:
 class Stdio(Transport):
     """Lines on two file descriptors: pipes, sockets, terminals or files."""
 
+    network = "pipe"
+
     def __init__(self, source: int, sink: int, max_line: int = MAX_LINE) -> None:
         self._source, self._sink, self._max_line = source, sink, max_line
         self._lines: deque[bytes] = deque()

@@ -1,0 +1,136 @@
+"""System checks for settings that would break a mounted endpoint."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.core import checks
+from django.urls import LocalePrefixPattern, Resolver404, URLResolver, get_resolver
+from django.urls.resolvers import RoutePattern
+from django.utils.module_loading import import_string
+
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.transports.endpoint import Endpoint
+
+_AUTH = "django.contrib.auth.middleware.AuthenticationMiddleware"
+_CORS = "corsheaders.middleware.CorsMiddleware"
+_SESSION_GUARDS = ("django.contrib.auth.decorators", "django.contrib.admin.views.decorators")
+
+
+class Mount(NamedTuple):
+    endpoint: Endpoint
+    patterns: list[Any]  # From the root of the URLconf down to the endpoint's own.
+
+    @property
+    def path(self) -> str:
+        return "/" + "".join(str(each).removeprefix("^") for each in self.patterns)
+
+
+def mounts() -> list[Mount]:
+    """The endpoints in the URLconf, each at its main path."""
+    found: dict[Endpoint, Mount] = {}
+    if getattr(settings, "ROOT_URLCONF", None):
+        for mount in _walk(get_resolver().url_patterns, []):
+            found.setdefault(mount.endpoint, mount)
+    return list(found.values())
+
+
+def _walk(entries: Iterable[Any], above: list[Any]) -> Iterator[Mount]:
+    for entry in entries:
+        if isinstance(entry, URLResolver):
+            yield from _walk(entry.url_patterns, [*above, entry.pattern])
+        elif endpoint := getattr(getattr(entry, "callback", None), "mcp_endpoint", None):
+            yield Mount(endpoint, [*above, entry.pattern])
+
+
+@checks.register(checks.Tags.urls, "mcp")
+def check_mounts(**_: Any) -> list[checks.CheckMessage]:
+    tests = (_decorators, _shadowed, _login, _language, _prepend_www, _cors)
+    return [message for mount in mounts() for test in tests for message in test(mount)]
+
+
+def _decorators(mount: Mount) -> Iterator[checks.CheckMessage]:
+    try:
+        mount.endpoint.server.check()
+    except ConfigurationError as error:
+        yield checks.Error(str(error), obj=mount.path, id="mcp.E001")
+
+
+def _shadowed(mount: Mount) -> Iterator[checks.CheckMessage]:
+    if not all(isinstance(each, RoutePattern) for each in mount.patterns) or "<" in mount.path:
+        return  # There is no one path to try.
+    try:
+        match = get_resolver().resolve(mount.path)
+    except Resolver404:
+        return
+    if getattr(match.func, "mcp_endpoint", None) is not mount.endpoint:
+        yield checks.Error(
+            f"The earlier pattern {match.route!r} takes the MCP endpoint's requests.",
+            hint="Put mcp_urls() before it in urlpatterns.",
+            obj=mount.path,
+            id="mcp.E002",
+        )
+
+
+def _login(mount: Mount) -> Iterator[checks.CheckMessage]:
+    guards = mount.endpoint.guards
+    if mount.endpoint.login or not guards or _has_middleware(_AUTH):
+        return
+    # Any other guard may be what sets `request.user`.
+    if all(getattr(guard, "__module__", None) in _SESSION_GUARDS for guard in guards):
+        yield checks.Warning(
+            "auth= needs request.user, and AuthenticationMiddleware is not there to set it.",
+            hint=f"Add {_AUTH!r} to MIDDLEWARE.",
+            obj=mount.path,
+            id="mcp.W001",
+        )
+
+
+def _language(mount: Mount) -> Iterator[checks.CheckMessage]:
+    if any(
+        isinstance(each, LocalePrefixPattern) and each.prefix_default_language
+        for each in mount.patterns
+    ):
+        yield checks.Warning(
+            "The MCP endpoint is in i18n_patterns(), whose redirect turns a POST into a GET.",
+            hint="Add mcp_urls() to urlpatterns outside i18n_patterns().",
+            obj=mount.path,
+            id="mcp.W002",
+        )
+
+
+def _prepend_www(mount: Mount) -> Iterator[checks.CheckMessage]:
+    if settings.PREPEND_WWW and _has_middleware("django.middleware.common.CommonMiddleware"):
+        yield checks.Info(
+            "PREPEND_WWW answers with a redirect that turns an MCP client's POST into a GET.",
+            hint="Give clients the URL that starts with www.",
+            obj=mount.path,
+            id="mcp.I001",
+        )
+
+
+def _cors(mount: Mount) -> Iterator[checks.CheckMessage]:
+    if not _has_middleware(_CORS):
+        return
+    allowed = {name.lower() for name in getattr(settings, "CORS_ALLOW_HEADERS", ())}
+    covered = re.match(getattr(settings, "CORS_URLS_REGEX", ""), mount.path)
+    if covered and not allowed & {"*", "mcp-protocol-version"}:
+        yield checks.Warning(
+            "CorsMiddleware answers the MCP endpoint's preflights, without the Mcp-* headers.",
+            hint="Leave this path out of CORS_URLS_REGEX, and pass allowed_origins= to mcp_urls().",
+            obj=mount.path,
+            id="mcp.W003",
+        )
+
+
+def _has_middleware(wanted: str) -> bool:
+    """Whether MIDDLEWARE has this class, or a subclass."""
+    for name in settings.MIDDLEWARE or ():
+        try:
+            family = getattr(import_string(name), "__mro__", ())
+        except ImportError:  # Django reports that itself.
+            continue
+        if wanted in (f"{cls.__module__}.{cls.__name__}" for cls in family):
+            return True
+    return False

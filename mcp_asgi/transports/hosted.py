@@ -1,0 +1,48 @@
+"""What `manage.py mcp stdio` and `flask mcp stdio` share."""
+
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from pkgutil import resolve_name
+
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.job import HANDLER_THREADS
+from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.waiting import Stepper, in_thread
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.server import Server, as_server
+from mcp_asgi.transports.connection import Host, Work
+from mcp_asgi.transports.endpoint import Endpoint
+
+logger = logging.getLogger("mcp_asgi")
+
+
+def on_threads(request: Callable[[], AbstractContextManager[Caller]]) -> Host:
+    """Return a host that gives each message a thread and a request, as a WSGI server would."""
+
+    def run(work: Work) -> None:
+        with request() as caller:
+            Stepper(work(caller)).finish()
+
+    return lambda work: in_thread(pool("request", HANDLER_THREADS), lambda: run(work))
+
+
+def choose_server(target: str | None, mounts: Iterable[Endpoint], has_user: bool) -> Server:
+    """Return the server at `module:name`, or the only one that the app has mounted."""
+    mounts = list(mounts)
+    servers = {mount.server for mount in mounts} if target is None else {as_server(named(target))}
+    if len(servers) != 1:
+        raise ConfigurationError(
+            f"The app mounts {len(servers)} MCP servers. Name the one to serve, as module:name."
+        )
+    [server] = servers
+    if not has_user and any(m.server is server and (m.guards or m.login) for m in mounts):
+        logger.warning("Serving with no user. A mount's auth= guards its URL, and not stdio.")
+    return server
+
+
+def named(target: str) -> object:
+    try:
+        return resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigurationError(f"Cannot load {target!r}: {error}") from error
