@@ -1,0 +1,37 @@
+"""Accept the access tokens that django-oauth-toolkit issues in this same project."""
+
+from typing import Any
+
+from oauth2_provider.settings import oauth2_settings
+from oauthlib.common import Request
+
+from mcp_asgi.oauth import InvalidToken, Token, TokenVerifier
+
+
+class ToolkitVerifier(TokenVerifier):
+    """`issuer` is the site's public URL, as its authorization server metadata gives it.
+
+    The toolkit takes a token that names no resource to be good everywhere, and one for a URL to
+    be good for all below it. Here neither is enough: the token must name this endpoint.
+    """
+
+    def verify(self, token: str, resource: str) -> Token:
+        # Through the project's validator, so that its own rules and introspection apply.
+        request: Any = Request(resource)
+        if not oauth2_settings.OAUTH2_VALIDATOR_CLASS().validate_bearer_token(token, [], request):
+            reason = (getattr(request, "oauth2_error", None) or {}).get("error_description")
+            raise InvalidToken(str(reason)) if reason else InvalidToken
+        row = request.access_token
+        client_id = request.client.client_id if request.client else None
+        return Token(
+            subject=str(request.user.pk if request.user else client_id),
+            audience=row.resource or (),
+            scopes=request.scopes,
+            expires_at=row.expires.timestamp(),
+            client_id=client_id,
+            claims={"user": request.user, "access_token": row},
+        )
+
+    def find_user(self, token: Token) -> Any:
+        """A token that a client got for itself has no user, and so is refused."""
+        return token.claims["user"]

@@ -1,0 +1,194 @@
+"""`OAuth`: let in the bearers of access tokens, and tell everyone else where to get one."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from mcp_asgi.oauth import urls
+from mcp_asgi.oauth.tokens import InvalidToken, Token, TokenVerifier
+from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope, McpError, Refusal
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.server.items import as_tuple
+from mcp_asgi.transports.endpoint import WELL_KNOWN, TokenLogin
+from mcp_asgi.transports.exchange import Exchange
+
+_TOKEN = re.compile(r"[!-~]{1,16384}")
+_UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
+# Django's and SQLAlchemy's, by name, as the core imports neither.
+_NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
+# Clients insist that the metadata name the very URL that they were given, which on the legacy
+# transport is another one. This query asks for that document.
+_FOR_SSE = "transport=sse"
+
+
+class OAuth(TokenLogin):
+    """A guard for `auth=`, alone or in a list. It runs before all of the host's own.
+
+    Args:
+        resource: The endpoint's public URL, which tokens must have as their audience. `{name}`
+            in its path stands for a path parameter.
+        verifier: Reads the tokens of one authorization server.
+        user: A function of either kind from a `Token` to the app's user, or to None.
+        scopes: Every request needs all of these. Clients ask for them when they log in.
+        optional_scopes: Clients ask for these too, but only the items that name them need them.
+        implied_scopes: For each broad scope, the narrower ones that it includes.
+        audience: Another audience to accept, for an issuer that has its own name for the app.
+    """
+
+    def __init__(
+        self,
+        resource: str,
+        verifier: TokenVerifier,
+        *,
+        user: Callable[[Token], Any] | None = None,
+        scopes: Sequence[str] = (),
+        optional_scopes: Sequence[str] = (),
+        implied_scopes: Mapping[str, Sequence[str]] | None = None,
+        audience: str | None = None,
+    ) -> None:
+        self.resource = urls.canonical(urls.check_identifier(resource, "The resource", True))
+        if not isinstance(verifier, TokenVerifier):
+            raise ConfigurationError(f"OAuth takes a TokenVerifier second, not {verifier!r}.")
+        find_user = user or verifier.find_user
+        if not callable(find_user):
+            raise ConfigurationError(
+                "OAuth needs user=, a function from a Token to your user or None. To let in "
+                "everyone who has an account at the issuer, pass user=lambda token: token."
+            )
+        self._verifier, self._find_user, self._audience = verifier, find_user, audience
+        self._required = _checked(scopes, "scopes")
+        self._asked = self._required + _checked(optional_scopes, "optional_scopes")
+        self._implied = {
+            broad: _checked(narrow, "implied_scopes")
+            for broad, narrow in (implied_scopes or {}).items()
+        }
+
+    async def log_in(self, exchange: Exchange) -> None:
+        caller = exchange.caller
+        job = Job(caller)
+        token = await self._verified(_bearer(exchange), exchange, job)
+        self._check(token, exchange)
+        user = await self._user_of(token, job)
+        caller.scopes = self._widened(token.scopes)
+        if not caller.scopes.issuperset(self._required):
+            raise InsufficientScope(self._required)
+        caller.log_in(user)
+
+    async def _verified(self, text: str, exchange: Exchange, job: Job) -> Token:
+        verify: Any = self._verifier.verify
+        resource = self._reached(exchange)
+        if getattr(verify, "steppable", False):  # It awaits only the runtime: no thread hop.
+            token = await verify(text, resource)
+        else:
+            token = await job.run(verify, text, resource)
+        if not token:
+            raise InvalidToken
+        if not isinstance(token, Token):
+            raise ConfigurationError(f"{verify.__qualname__} must return a Token or None.")
+        return token
+
+    def _check(self, token: Token, exchange: Exchange) -> None:
+        if token.expires_at is not None and not time.time() < token.expires_at:
+            raise InvalidToken("The access token has expired.")
+        path_params = exchange.caller.path_params
+        resource = urls.filled(self.resource, path_params)
+        ours = {resource, self._reached(exchange)}
+        if self._audience:
+            ours.add(urls.canonical(urls.filled(self._audience, path_params)))
+        theirs = (each for each in as_tuple(token.audience) if isinstance(each, str))
+        if ours.isdisjoint(map(urls.canonical, theirs)):
+            raise InvalidToken(f"The access token was not issued for {resource}.")
+
+    async def _user_of(self, token: Token, job: Job) -> Any:
+        try:
+            user = await job.run(self._find_user, token)
+        except Exception as error:
+            if _NO_SUCH_ROW.isdisjoint(cls.__name__ for cls in type(error).__mro__):
+                raise
+            user = None
+        if user is True:  # Everyone would be the same user, and own each other's sessions.
+            raise ConfigurationError("OAuth's user= must return the user, not True.")
+        if not user or not all(_flag(user, name) for name in ("is_active", "is_authenticated")):
+            # Not a 401, which would send the client round the same login for ever.
+            raise Refusal(403, "The access token's user has no active account here.")
+        return user
+
+    def _widened(self, granted: str | Collection[str]) -> frozenset[str]:
+        scopes = set(granted.split() if isinstance(granted, str) else granted)
+        while more := {new for each in scopes for new in self._implied.get(each, ())} - scopes:
+            scopes |= more
+        return frozenset(scopes)
+
+    def _reached(self, exchange: Exchange) -> str:
+        """The URL that the client was given. Nothing in it comes from the Host header."""
+        resource = urls.filled(self.resource, exchange.caller.path_params)
+        return resource + "/sse" if _is_legacy(exchange) else resource
+
+    def challenge(self, exchange: Exchange, base: str, error: McpError) -> str:
+        values: dict[str, str] = {}
+        scopes = self._asked
+        if isinstance(error, InsufficientScope):
+            # With the basic ones, as some clients ask for these alone and drop what they had.
+            values["error"], scopes = "insufficient_scope", (*scopes, *error.scopes)
+        elif isinstance(error, InvalidToken):
+            values["error"] = "invalid_token"
+        values["resource_metadata"] = (
+            urls.filled(self.resource, exchange.caller.path_params)
+            + WELL_KNOWN
+            + (f"?{_FOR_SSE}" if _is_legacy(exchange) else "")
+        )
+        if scopes:
+            values["scope"] = " ".join(_unique(scopes))
+        if "error" in values:
+            values["error_description"] = error.message[:200]
+        return "Bearer " + ", ".join(f'{k}="{_UNQUOTABLE.sub("?", v)}"' for k, v in values.items())
+
+    def metadata(self, exchange: Exchange) -> Json:
+        return self.document(**exchange.caller.path_params) | {"resource": self._reached(exchange)}
+
+    def document(self, /, **path_params: Any) -> Json:
+        """The protected resource metadata (RFC 9728), for serving at a URL of your own."""
+        return {
+            "resource": urls.filled(self.resource, path_params),
+            "authorization_servers": [self._verifier.issuer],
+            "bearer_methods_supported": ["header"],
+            # Even if empty: without it, clients ask for every scope that the issuer has.
+            "scopes_supported": _unique(self._asked),
+        }
+
+
+def _bearer(exchange: Exchange) -> str:
+    scheme, _, text = (exchange.headers.get("authorization") or "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Refusal(401, "This needs an OAuth access token, in the Authorization header.")
+    if not _TOKEN.fullmatch(text := text.strip(" ")):
+        raise InvalidToken("The access token is malformed.")
+    return text
+
+
+def _is_legacy(exchange: Exchange) -> bool:
+    if exchange.route == "metadata":
+        return exchange.query == _FOR_SSE
+    return exchange.route in ("sse", "messages")
+
+
+def _flag(user: Any, name: str) -> bool:
+    value = user.get(name, True) if isinstance(user, Mapping) else getattr(user, name, True)
+    return bool(value() if callable(value) else value)
+
+
+def _checked(scopes: Sequence[str], option: str) -> tuple[str, ...]:
+    for scope in as_tuple(scopes):
+        if not isinstance(scope, str) or scope.split() != [scope] or _UNQUOTABLE.search(scope):
+            raise ConfigurationError(
+                f"{option}= has {scope!r}. It takes a list of words without spaces or quotes."
+            )
+        if scope == "offline_access":
+            raise ConfigurationError(f"Take offline_access out of {option}=. Clients add it.")
+    return as_tuple(scopes)
+
+
+def _unique(scopes: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(scopes))

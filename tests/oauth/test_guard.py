@@ -1,0 +1,202 @@
+"""What `OAuth` checks whatever the verifier, and how it takes mistakes in its configuration."""
+
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from mcp_asgi import ConfigurationError, Context, Server, wsgi_app
+from mcp_asgi.oauth import (
+    InsufficientScope,
+    InvalidToken,
+    JwtVerifier,
+    OAuth,
+    Token,
+    TokenVerifier,
+    Unavailable,
+)
+from tests.harness.wire import HEADERS, Wire
+
+RESOURCE, ISSUER = "https://shop.example/mcp", "https://login.example"
+
+mcp = Server("oauth-guard")
+
+
+@mcp.tool
+def caller(ctx: Context) -> dict:
+    return {"subject": ctx.user.subject, "scopes": sorted(ctx.scopes)}
+
+
+@mcp.tool
+def choosy() -> str:
+    raise InsufficientScope(("files:big",))
+
+
+class Always(TokenVerifier):
+    def __init__(self, outcome):
+        super().__init__(ISSUER)
+        self.outcome = outcome
+
+    def verify(self, token, resource):
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+class AlwaysAsync(Always):
+    async def verify(self, token, resource):
+        return super().verify(token, resource)
+
+
+def token(**fields):
+    return Token(**{"subject": "customer", "audience": RESOURCE} | fields)
+
+
+def guard(outcome=None, resource=RESOURCE, kind=Always, **options):
+    return OAuth(resource, kind(outcome), **{"user": lambda token: token} | options)
+
+
+def post(oauth, authorization="Bearer abc", tool="caller", path="/mcp", url="/mcp"):
+    transport = httpx.WSGITransport(wsgi_app(mcp, path, auth=oauth))
+    with Wire(url) as wire, httpx.Client(transport=transport, base_url="http://inner") as http:
+        message = wire.message("tools/call", name=tool)
+        sent = {"Authorization": authorization} if authorization else {}
+        return http.post(url, json=message, headers=HEADERS | wire.headers(message) | sent)
+
+
+@pytest.mark.parametrize("kind", [Always, AlwaysAsync])
+@pytest.mark.parametrize(
+    ("outcome", "status"),
+    [
+        (token(), 200),
+        (token(expires_at=time.time() - 1), 401),
+        (token(expires_at=float("nan")), 401),
+        (None, 401),
+        (InvalidToken("Revoked."), 401),
+        (Unavailable("Try later."), 503),
+        (RuntimeError("postgres://secret"), 500),
+        ({"sub": "customer"}, 500),
+    ],
+)
+def test_a_verifier_of_either_kind(kind, outcome, status):
+    response = post(guard(outcome, kind=kind))
+    assert response.status_code == status
+    assert ("www-authenticate" in response.headers) == (status == 401)
+    assert "secret" not in response.text
+
+
+@pytest.mark.parametrize(
+    ("audience", "status"),
+    [
+        ("HTTPS://Shop.Example:443/mcp/", 200),
+        (["https://other.example", RESOURCE], 200),
+        ("api://shop", 200),
+        ((), 401),
+        ("https://shop.example", 401),
+        ("https://shop.example/MCP", 401),
+        ("https://shop.example/mcp2", 401),
+        ("https://shop.example:8443/mcp", 401),
+        ("http://shop.example/mcp", 401),
+        ("http://inner/mcp", 401),
+    ],
+)
+def test_audience(audience, status):
+    assert post(guard(token(audience=audience), audience="api://shop")).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("authorization", "status", "named"),
+    [
+        ("bearer  abc", 200, False),
+        (None, 401, False),
+        ("Basic YTpi", 401, False),
+        ("Bearer", 401, True),
+        ("Bearer abc,Bearer def", 401, True),
+        ("Bearer " + "a" * 16384, 200, False),
+        ("Bearer " + "a" * 16385, 401, True),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_the_authorization_header(authorization, status, named):
+    response = post(guard(token()), authorization, url="/mcp?access_token=abc")
+    assert response.status_code == status
+    assert ("invalid_token" in response.headers.get("www-authenticate", "")) == named
+
+
+@pytest.mark.parametrize(
+    ("user", "status"),
+    [
+        (None, 403),
+        ({"id": 1, "is_active": False}, 403),
+        (SimpleNamespace(id=1, is_active=lambda: False), 403),
+        (SimpleNamespace(id=1, is_authenticated=False), 403),
+        (True, 500),
+    ],
+)
+def test_users_who_are_refused(user, status):
+    assert post(guard(token(), user=lambda token: user)).status_code == status
+
+
+def test_implied_scopes_are_followed_to_the_end_and_only_downwards():
+    implied = {"admin": ["write"], "write": ["read", "edit"], "edit": ["write"]}
+    response = post(guard(token(scopes=["edit"]), scopes=["read"], implied_scopes=implied))
+    assert response.json()["result"]["structuredContent"]["scopes"] == ["edit", "read", "write"]
+
+
+def test_optional_scopes_are_asked_for_and_not_required():
+    oauth = guard(token(scopes="read"), scopes=["read"], optional_scopes=["write"])
+    assert 'scope="read write"' in post(oauth, None).headers["www-authenticate"]
+    assert oauth.document()["scopes_supported"] == ["read", "write"]
+    assert post(oauth).status_code == 200
+
+
+def test_a_handler_can_ask_for_a_scope():
+    response = post(guard(token()), tool="choosy")
+    assert response.status_code == 403
+    assert 'scope="files:big"' in response.headers["www-authenticate"]
+
+
+def test_text_stays_text_in_a_challenge():
+    oauth = guard(InvalidToken('No",\r\nX: é'), "https://shop.example/{tenant}/mcp")
+    response = post(oauth, path="/{tenant}/mcp", url="/a%22%20b%3F/mcp")
+    assert response.headers["www-authenticate"] == (
+        'Bearer error="invalid_token", resource_metadata="https://shop.example/a%22%20b%3F/mcp'
+        '/.well-known/oauth-protected-resource", error_description="No?,??X: ?"'
+    )
+
+
+def test_a_parameter_that_the_route_lacks_fails_closed(caplog):
+    assert post(guard(token(), "https://shop.example/{tenant}/mcp")).status_code == 500
+    assert "needs the path parameter 'tenant'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: guard(resource="/mcp"), "https://"),
+        (lambda: guard(resource="http://shop.example/mcp"), "https://"),
+        (lambda: guard(resource="http://127.0.0.1.shop.example/mcp"), "https://"),
+        (lambda: guard(resource="https://{tenant}.shop.example/mcp"), "https://"),
+        (lambda: guard(resource="https://shop.example/<tenant>/mcp"), "plain URL"),
+        (lambda: guard(resource=RESOURCE + "#top"), "fragment"),
+        (lambda: guard(user=None), "user="),
+        (lambda: guard(scopes="read write"), "without spaces"),
+        (lambda: guard(optional_scopes=["offline_access"]), "offline_access"),
+        (lambda: OAuth(RESOURCE, ISSUER), "TokenVerifier"),
+        (lambda: JwtVerifier("login.example"), "issuer"),
+        (lambda: JwtVerifier(ISSUER, algorithms=["HS256"]), "algorithms="),
+        (lambda: JwtVerifier(ISSUER, jwks_url="http://login.example/keys"), "allow_http"),
+    ],
+)
+def test_mistakes_fail_at_once(mistake, advice):
+    with pytest.raises(ConfigurationError, match=advice):
+        mistake()
+
+
+def test_only_jwts_need_the_extra():
+    code = "import sys; sys.modules['jwt'] = None; from mcp_asgi import oauth; oauth.JwtVerifier"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.stderr.endswith("ImportError: JwtVerifier needs PyJWT. Install mcp-asgi[oauth].\n")
