@@ -1,0 +1,23 @@
+"""Offer other MCP servers as part of ours: server objects, stdio commands and URLs.
+
+    upstream    the catalog's source: who is asking, and which link serves them
+    remote      an upstream's tool, prompt or resource, and its results in the caller's version
+    relay       one call in flight, which may outlast the request that began it
+    link        one user's lasting tie to an upstream: reconnection, lists, subscriptions
+    connection  one session of either era, on the official SDK's transports and dispatcher
+    targets     how to reach a command or a URL; `embedded` does so for a server object
+
+All but the first two run on the process's background loop.
+"""
+
+from importlib.util import find_spec
+
+from mcp_asgi.protocol.errors import ConfigurationError
+
+if find_spec("mcp") is None:
+    raise ConfigurationError("Including another kind of server needs the extra mcp-asgi[gateway].")
+
+from mcp_asgi.gateway.bridging import bridge
+from mcp_asgi.gateway.upstream import current_request, current_user, include
+
+__all__ = ["bridge", "current_request", "current_user", "include"]

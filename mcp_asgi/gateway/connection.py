@@ -1,0 +1,270 @@
+"""One session with an upstream, of either era. Messages pass as plain JSON, so none is lost."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+import anyio
+from mcp.shared import inbound
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    MCPError,
+    RequestTimeoutError,
+    SessionNotFoundError,
+)
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
+
+from mcp_asgi.gateway.relay import Relay, lacking
+from mcp_asgi.gateway.targets import Era, Headers, Opener
+from mcp_asgi.protocol import versions
+from mcp_asgi.protocol.errors import INVALID_REQUEST, UNSUPPORTED_VERSION
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.waiting import spawn
+
+GROUPS = ("tools", "prompts", "resources")
+_CLIENT = {"name": "mcp-asgi", "version": "1"}
+_PROBE_SECONDS = 3
+_PING_SECONDS = 20
+_UPKEEP_SECONDS = 10
+
+# The SDK hands a request's context on to what comes back on that request's own stream.
+_sender: ContextVar[Relay | None] = ContextVar("mcp_asgi.gateway.sender", default=None)
+
+
+class Connection:
+    def __init__(self, capabilities: Json, changed: Callable[[str, str | None], None]) -> None:
+        self.introduction: Json = {}
+        self.version = ""
+        self.retired = asyncio.Event()  # It takes no new requests, and ends after the last.
+        self._capabilities = capabilities
+        self._changed = changed
+        self._relays: list[Relay] = []
+        self._requests = 0
+        self._ending = asyncio.Event()
+        self._subscribed: set[str] = set()
+        self._listener: asyncio.Task[None] | None = None
+        self._acknowledgements: dict[str, asyncio.Future[bool]] = {}
+        self._ids = itertools.count(1)
+
+    @property
+    def modern(self) -> bool:
+        return self.version >= versions.STATELESS
+
+    def offers(self, group: str) -> Json | None:
+        capabilities = self.introduction.get("capabilities")
+        offered = capabilities.get(group) if isinstance(capabilities, dict) else None
+        return offered if isinstance(offered, dict) else None
+
+    # Opening and closing
+
+    async def run(self, opener: Opener, era: Era, headers: Headers, ready: asyncio.Event) -> None:
+        """Hold the session open. The SDK's contexts must be entered and left by one task."""
+        try:
+            async with opener(headers, self.retire) as streams, anyio.create_task_group() as group:
+                self._read = streams[0]
+                self._peer: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
+                await group.start(self._receive)
+                await self._greet(era)
+                ready.set()
+                if not self.modern:
+                    group.start_soon(self._keep_alive)
+                await self._ending.wait()
+                group.cancel_scope.cancel()
+        finally:
+            self.retired.set()
+            if self._listener is not None:
+                self._listener.cancel()
+
+    async def _receive(self, task_status: Any) -> None:
+        await self._peer.run(self._asked, _ignore, self._told, task_status=task_status)
+        self.retire()
+
+    def retire(self) -> None:
+        self.retired.set()
+        if not self._requests:
+            self._ending.set()
+
+    def close(self) -> None:
+        self.retired.set()
+        self._ending.set()
+
+    async def _greet(self, era: Era) -> None:
+        if era == "auto":
+            try:
+                return await self._discover({"timeout": _PROBE_SECONDS})
+            except MCPError as error:
+                if isinstance(error, ConnectionClosedError):
+                    raise
+        try:
+            await (self._discover({}) if era == "modern" else self._initialize())
+        except MCPError as error:
+            if era != "auto" or error.code != UNSUPPORTED_VERSION:
+                raise
+            await self._discover({})  # It was only slow to start, and has settled on that era.
+
+    async def _discover(self, options: CallOptions) -> None:
+        self.version = versions.STATELESS
+        found = await self._send("server/discover", {}, options | {"cancel_on_abandon": False})
+        if self.version not in (found.get("supportedVersions") or ()):
+            raise MCPError(UNSUPPORTED_VERSION, f"No support for {self.version}")
+        self.introduction = found
+
+    async def _initialize(self) -> None:
+        self.version = ""
+        ours = {"protocolVersion": versions.POLLING, "clientInfo": _CLIENT}
+        params = ours | {"capabilities": self._capabilities}
+        self.introduction = await self._send("initialize", params, {"cancel_on_abandon": False})
+        version = self.introduction.get("protocolVersion")
+        if version not in versions.VERSIONS[1:]:
+            raise MCPError(INVALID_REQUEST, f"Protocol version {version}")
+        self.version = version
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
+        await self._peer.notify("notifications/initialized", None, {"headers": headers})
+        if self.offers("logging") is not None:  # Each caller's own level is applied later.
+            await self._upkeep("logging/setLevel", {"level": "debug"})
+
+    async def _keep_alive(self) -> None:
+        """Find out that a session is gone while only listeners depend on it."""
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            await self._upkeep("ping", {})
+
+    async def _upkeep(self, method: str, params: Json) -> None:
+        with suppress(MCPError):
+            await self.request(method, params, options={"timeout": _UPKEEP_SECONDS})
+
+    # Requests
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        relay: Relay | None = None,
+        options: CallOptions | None = None,
+    ) -> Json:
+        self._requests += 1
+        sender = _sender.set(relay)
+        if relay is not None:
+            self._relays.append(relay)
+        try:
+            return await self._send(method, params, options or {}, relay)
+        except (ConnectionClosedError, SessionNotFoundError):
+            self.retired.set()
+            raise
+        finally:
+            _sender.reset(sender)
+            if relay is not None:
+                self._relays.remove(relay)
+            self._requests -= 1
+            if self.retired.is_set():
+                self.retire()
+
+    async def _send(
+        self, method: str, params: Json, options: CallOptions, relay: Relay | None = None
+    ) -> Json:
+        headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version} if self.version else {}
+        if self.modern:
+            meta = {
+                versions.VERSION_KEY: self.version,
+                versions.CAPABILITIES_KEY: relay.capabilities if relay else self._capabilities,
+                "io.modelcontextprotocol/clientInfo": _CLIENT,
+            }
+            if relay is not None and relay.log_level:
+                meta[versions.LOG_LEVEL_KEY] = relay.log_level
+            params = params | {"_meta": params.get("_meta", {}) | meta}
+            headers |= {inbound.MCP_METHOD_HEADER: method} | options.get("headers", {})
+            if key := inbound.NAME_BEARING_METHODS.get(method):
+                headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
+        return await self._peer.send_raw_request(method, params, options | {"headers": headers})
+
+    # What the upstream sends
+
+    def _addressee(self, sender: Relay | None) -> Relay | None:
+        """Find the call that a question or a log message is for. Nobody is better than a guess.
+
+        On stdio and SSE they name no call, so they go to one only if all are the same person's.
+        """
+        if sender is not None:
+            return sender if sender in self._relays else None
+        if len({relay.person for relay in self._relays}) != 1:
+            return None
+        return min(reversed(self._relays), key=lambda relay: relay.asking)
+
+    async def _asked(self, _: Any, method: str, params: Mapping[str, Any] | None) -> Json:
+        if method == "ping":
+            return {}
+        question = {"method": method, "params": dict(params or {})}
+        if (relay := self._addressee(_sender.get())) is None:
+            raise MCPError(INVALID_REQUEST, "The gateway cannot tell which client to ask.")
+        if lacking(question, relay.capabilities):
+            raise MCPError(INVALID_REQUEST, f"The client does not support this {method} request.")
+        return (await relay.ask({"question": question}))["question"]  # type: ignore[no-any-return]
+
+    def _told(self, method: str, params: Mapping[str, Any] | None) -> bool:
+        """Called in the order of arrival, so nothing falls behind its call's result."""
+        params = dict(params or {})
+        if method == "notifications/progress":
+            for relay in self._relays:
+                if relay.ticket == params.get("progressToken"):
+                    relay.emit("progress", params)
+        elif method == "notifications/message":
+            context = getattr(self._read, "last_context", None)
+            if addressee := self._addressee(context.get(_sender) if context else None):
+                addressee.emit("log", params)
+        elif method == "notifications/subscriptions/acknowledged":
+            waiting = self._acknowledgements.pop(params["_meta"][versions.SUBSCRIPTION_KEY], None)
+            if waiting is not None and not waiting.done():
+                waiting.set_result(bool(params.get("notifications")))
+        elif method == "notifications/resources/updated":
+            self._changed("resources", str(params["uri"]))
+        elif method.endswith("/list_changed") and method.split("/")[1] in GROUPS:
+            self._changed(method.split("/")[1], None)
+        return True
+
+    # Following changes
+
+    async def follow(self, uris: Collection[str]) -> None:
+        """Hear of changes to the lists, and to these resources."""
+        new = set(uris) - self._subscribed
+        self._subscribed |= new
+        if not self.modern:
+            await asyncio.gather(*(self._upkeep("resources/subscribe", {"uri": u}) for u in new))
+        elif new or self._listener is None:
+            wanted: Json = {f"{group}ListChanged": True for group in GROUPS}
+            wanted["resourceSubscriptions"] = sorted(self._subscribed)
+            heard = asyncio.get_running_loop().create_future()
+            former, self._listener = self._listener, spawn(self._listen(wanted, heard))
+            try:
+                await asyncio.wait([heard], timeout=_PROBE_SECONDS)
+            finally:
+                if former is not None:
+                    former.cancel()
+
+    async def _listen(self, wanted: Json, heard: asyncio.Future[bool]) -> None:
+        _sender.set(None)
+        while not self.retired.is_set():
+            id = f"listen-{next(self._ids)}"
+            self._acknowledgements[id] = heard
+            try:
+                await self._send(
+                    "subscriptions/listen", {"notifications": wanted}, {"request_id": id}
+                )
+            except (ConnectionClosedError, RequestTimeoutError):
+                self.retire()
+            except MCPError:
+                pass  # It has no such method, or no room for another stream.
+            finally:
+                self._acknowledgements.pop(id, None)
+                if not heard.done():
+                    heard.set_result(False)
+            # A stream that it agreed to has only reached the end of its life.
+            await asyncio.sleep(0.2 if heard.result() else 60)
+            heard = asyncio.get_running_loop().create_future()
+
+
+async def _ignore(*_: object) -> None:
+    pass

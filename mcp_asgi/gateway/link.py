@@ -1,0 +1,238 @@
+"""One user's lasting tie to an upstream. It reconnects, and remembers lists and subscriptions."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+import httpx2
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from mcp_asgi.gateway.connection import GROUPS, Connection
+from mcp_asgi.gateway.errors import TurnedAway, UpstreamError, reason, root_of
+from mcp_asgi.gateway.relay import Relay
+from mcp_asgi.gateway.targets import Era, Headers, Opener, Target
+from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.waiting import spawn
+from mcp_asgi.server.items import Kind
+
+logger = logging.getLogger("mcp_asgi")
+
+MAX_PAGES = 1000
+MAX_SUBSCRIPTIONS = 1000
+_FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
+_STEADY_SECONDS = 5  # A session that lasts this long starts the backoff afresh.
+_START_SECONDS = 120  # A command may have to download itself first.
+
+
+@dataclass
+class Route:
+    """What all the links to one upstream have in common."""
+
+    target: Target
+    era: Era
+    title: str  # How messages to callers begin.
+    wait: float
+    changed: Callable[[str, str | None], None]
+    stateless: bool = False  # Known to be a URL of the modern era, which users can share.
+
+
+class Link:
+    def __init__(self, route: Route, headers: Headers, capabilities: Json) -> None:
+        self.users = 0
+        self.used = time.monotonic()
+        self.watched = False
+        self._route, self._headers, self._capabilities = route, headers, capabilities
+        self._connections: list[Connection] = []  # The first takes the requests.
+        self._sessions: dict[asyncio.Task[None], Connection] = {}
+        self._problem: str | None = None
+        self._settled = asyncio.Event()  # Set unless a first attempt to connect is under way.
+        self._since = time.monotonic()
+        self._lists: dict[Kind, list[Json]] = {}
+        self._shown: set[str] = set()  # The groups whose lists a client may be holding.
+        self._changes = 0
+        self._uris: dict[str, None] = {}
+
+    # Staying connected
+
+    async def run(self) -> None:
+        delay = 0.0
+        try:
+            while True:
+                began = time.monotonic()
+                try:
+                    await self._connect()
+                except Exception as problem:
+                    self._down(problem)
+                else:
+                    await self._connections[0].retired.wait()
+                    self._settled.clear()
+                    self._since = time.monotonic()
+                    delay *= self._since - began < _STEADY_SECONDS
+                for connection in self._connections:
+                    connection.retire()
+                await asyncio.sleep(delay * random.uniform(0.8, 1))
+                delay = min(max(2 * delay, _FIRST_DELAY), _LONGEST_DELAY)
+        finally:
+            await self._close()
+
+    async def _connect(self) -> None:
+        target = self._route.target
+        self._connections = [first := await self._open_any()]
+        if target.announces_apart and not first.modern:
+            with suppress(Exception):  # Its calls work without.
+                self._connections.append(await self._open(*target.ways("modern")[0]))
+        await self._follow()
+        self._route.stateless = target.remote and first.modern
+        self._problem = None
+        for group in GROUPS if self._shown else ():  # It may have changed while it was away.
+            self._changed(group, None)
+        for uri in self._uris:
+            self._changed("resources", uri)
+        self._settled.set()
+
+    async def _open_any(self) -> Connection:
+        problems = []
+        for opener, era in self._route.target.ways(self._route.era):
+            try:
+                return await self._open(opener, era)
+            except Exception as problem:
+                problems.append(problem)
+                if isinstance(root_of(problem), OSError | httpx2.ConnectError | TurnedAway):
+                    raise  # Another way would fare no better.
+        raise problems[0]
+
+    async def _open(self, opener: Opener, era: Era) -> Connection:
+        connection, ready = Connection(self._capabilities, self._changed), asyncio.Event()
+        session = spawn(connection.run(opener, era, self._headers, ready))
+        self._sessions[session] = connection
+        session.add_done_callback(self._ended)
+        session.add_done_callback(lambda _: ready.set())
+        try:
+            await asyncio.wait_for(ready.wait(), max(_START_SECONDS, self._route.wait))
+        except BaseException:
+            session.cancel()
+            raise
+        if session.done():
+            session.result()
+        return connection
+
+    def _ended(self, session: asyncio.Task[None]) -> None:
+        del self._sessions[session]
+        if not session.cancelled() and (problem := session.exception()):
+            logger.debug("A session with %r ended: %s", self._route.target.place, reason(problem))
+
+    def _down(self, problem: Exception) -> None:
+        why, target = reason(problem), self._route.target
+        if why != self._problem:
+            # Only the user's own code has a traceback worth reading. A URL may hold a secret.
+            own = problem if target.announces_apart else None
+            logger.warning("The upstream %r is unavailable: %s.", target.place, why, exc_info=own)
+        self._problem = why
+        self._settled.set()
+
+    async def _close(self) -> None:
+        for connection in self._sessions.values():
+            connection.close()
+        if self._sessions:
+            await asyncio.wait(self._sessions)
+
+    async def connection(self) -> Connection:
+        """Wait for a first attempt, but not for the retries of an upstream that is down."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(0, self._since + self._route.wait - time.monotonic())):
+                await self._settled.wait()
+        if self._settled.is_set() and self._problem is None:
+            if not self._connections[0].retired.is_set():
+                return self._connections[0]
+            await asyncio.sleep(0.01)  # `run` is about to notice.
+            return await self.connection()
+        self._shown.update(GROUPS)
+        why = self._problem or "it has not started yet"
+        raise UpstreamError(f"{self._route.title} is unavailable: {why}.")
+
+    # Requests
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        relay: Relay | None = None,
+        options: CallOptions | None = None,
+    ) -> Json:
+        try:
+            try:
+                return await (await self.connection()).request(method, params, relay, options)
+            except SessionNotFoundError:  # The one failure that proves that nothing ran.
+                return await (await self.connection()).request(method, params, relay, options)
+        except ConnectionClosedError as error:
+            unsent = isinstance(root_of(error), httpx2.ConnectError | httpx2.ConnectTimeout)
+            doubt = "" if unsent or relay is None else " The call may or may not have run."
+            raise UpstreamError(f"{self._route.title} failed: {reason(error)}.{doubt}") from None
+        except MCPError as error:
+            raise McpError(error.code, error.message, error.data) from None
+
+    async def listing(self, kind: Kind, afresh: bool) -> list[Json]:
+        if not afresh and kind in self._lists:
+            return self._lists[kind]
+        for _ in range(3):
+            connection, changes = await self.connection(), self._changes
+            entries = [] if connection.offers(_group(kind)) is None else await self._fetch(kind)
+            if changes == self._changes:  # Many servers add tools just after the handshake.
+                break
+        self._lists[kind] = entries
+        self._shown.add(_group(kind))
+        return entries
+
+    async def _fetch(self, kind: Kind) -> list[Json]:
+        method = "resources/templates/list" if kind == "resourceTemplates" else f"{kind}/list"
+        entries: list[Json] = []
+        cursors: list[Json] = [{}]
+        try:
+            async with asyncio.timeout(self._route.wait):
+                while len(cursors) <= MAX_PAGES:
+                    page = await self.request(method, cursors[-1])
+                    entries += page[kind] if isinstance(page.get(kind), list) else []
+                    if not page.get("nextCursor") or {"cursor": page["nextCursor"]} in cursors:
+                        break
+                    cursors.append({"cursor": page["nextCursor"]})
+        except TimeoutError:
+            logger.warning("The upstream %r did not answer %s.", self._route.target.place, method)
+            raise UpstreamError(f"{self._route.title} did not answer in time.") from None
+        except McpError as error:
+            if error.code != METHOD_NOT_FOUND:
+                logger.warning("%s failed at %r: %r", method, self._route.target.place, str(error))
+                raise
+        return [entry for entry in entries if isinstance(entry, dict)]
+
+    # Changes
+
+    async def watch(self, uris: Collection[str]) -> None:
+        """Nothing says when a client stops listening, so the oldest subscriptions give way."""
+        self.watched = True
+        kept = [uri for uri in self._uris if uri not in uris]
+        self._uris = dict.fromkeys([*kept, *uris][-MAX_SUBSCRIPTIONS:])
+        await self.connection()
+        self._shown.update(GROUPS)
+        await self._follow()
+
+    async def _follow(self) -> None:
+        for connection in self._connections:
+            await connection.follow(self._uris)
+
+    def _changed(self, group: str, uri: str | None) -> None:
+        if uri is None:
+            self._changes += 1
+            self._lists = {kind: old for kind, old in self._lists.items() if _group(kind) != group}
+        # Otherwise a new session's first news would make every client list again.
+        if uri is not None or group in self._shown:
+            self._route.changed(group, uri)
+
+
+def _group(kind: Kind) -> str:
+    return "resources" if kind == "resourceTemplates" else kind

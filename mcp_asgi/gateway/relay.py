@@ -1,0 +1,184 @@
+"""One call to an upstream, which may outlast the request that began it.
+
+Our own handlers run again after a question. An upstream's call must not, so it stays open in
+the worker that began it. The request that brings the answer, on whichever worker, posts that
+to the backplane and follows the rest of the call from there. Each stretch between questions is
+a *leg* with a log of its own: an answer that is sent twice reads the same outcome twice.
+"""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+
+import msgspec
+from mcp.shared.exceptions import MCPError
+
+from mcp_asgi.backplane.base import PAGE, START, BackplaneError
+from mcp_asgi.backplane.hub import Hub
+from mcp_asgi.gateway.errors import UpstreamError
+from mcp_asgi.protocol.errors import INVALID_REQUEST, UNAVAILABLE, McpError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.waiting import Signal, spawn
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.questions import Ask, AskModel, AskRoots
+
+Event = tuple[str, Any]  # "progress", "log" or "alive"; and last "question", "result" or "error".
+
+BEAT_SECONDS = 2.0
+PATIENCE_SECONDS = 10.0
+_ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
+
+
+def lacking(question: Json, capabilities: Json) -> Json | None:
+    """Return the capabilities that a question needs, if the client lacks them."""
+    params = question.get("params") or {}
+    match question.get("method"):
+        case Ask.method:
+            return Ask("", url=params.get("url")).missing(capabilities)
+        case AskModel.method:
+            tools = {key: params[key] for key in ("tools", "toolChoice") if key in params}
+            return AskModel("", **tools).missing(capabilities)
+        case AskRoots.method:
+            return AskRoots().missing(capabilities)
+    return {"experimental": {}}
+
+
+def abilities(call: Call) -> Json:
+    """The part of a client's capabilities that can be passed through, in one spelling."""
+    has, found = call.capabilities, dict[str, Any]()
+    modes = {"form": Ask(""), "url": Ask("", url="-")}
+    if elicitation := {mode: {} for mode, ask in modes.items() if not ask.missing(has)}:  # type: ignore[var-annotated,unused-ignore]
+        found["elicitation"] = elicitation
+    if not AskModel("").missing(has):
+        found["sampling"] = {"tools": {}} if "tools" in has["sampling"] else {}
+    if not AskRoots().missing(has):
+        found["roots"] = {}
+    return found
+
+
+class Relay:
+    """The upstream's end of a call. It lives on the background loop."""
+
+    def __init__(self, call: Call, person: str | None, deliver: Callable[[Event], None]) -> None:
+        self.ticket = secrets.token_hex(16)
+        self.person = person or self.ticket  # No two strangers count as one.
+        self.capabilities = abilities(call) if call.method in _ASKING_METHODS else {}
+        self.log_level = call.log_level
+        self._hub, self._seconds = call.server.hub, call.server.question_timeout
+        self._deliver = deliver
+        self._leg = 0
+        self._turn = asyncio.Lock()
+        self._answer: asyncio.Future[Json] | None = None
+        self._task: asyncio.Task[Any] | None = None
+
+    @property
+    def asking(self) -> bool:
+        return self._turn.locked()
+
+    async def run(self, work: Awaitable[Event]) -> None:
+        self._task = asyncio.current_task()
+        try:
+            self.emit(*await work)
+        except McpError as error:
+            self._fail(error)
+        except asyncio.CancelledError:
+            self._fail(UpstreamError("The call was given up. It may have run in part."))
+            raise
+        finally:
+            self._task = None
+
+    def _fail(self, error: McpError) -> None:
+        self.emit("error", {"code": error.code, "message": error.message, "data": error.data})
+
+    def emit(self, kind: str, data: Any) -> None:
+        if not self._leg:
+            return self._deliver((kind, data))
+        seconds = PATIENCE_SECONDS + (kind != "alive") * self._seconds
+        return self._hub.post(_log(self.ticket, self._leg), _encode((kind, data)), seconds)
+
+    async def ask(self, questions: Json) -> Json:
+        async with self._turn:
+            if self._task is None:
+                raise MCPError(INVALID_REQUEST, "The call is over.")
+            self._answer = asyncio.get_running_loop().create_future()
+            where = {"ticket": self.ticket, "leg": self._leg + 1}
+            self.emit("question", where | {"questions": questions})
+            self._leg += 1
+            if self._leg == 1:
+                spawn(self._attend())
+            try:
+                return await asyncio.wait_for(self._answer, self._seconds + 1)
+            except TimeoutError:
+                self._cancel()
+                raise MCPError(UNAVAILABLE, "The question was not answered in time.") from None
+
+    def _cancel(self) -> None:
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(MCPError(UNAVAILABLE, "The call was cancelled."))
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _attend(self) -> None:
+        """Take answers and cancellations from the backplane, and show that the call lives."""
+        async with aclosing(_entries(self._hub, _log(self.ticket))) as entries:
+            async for entry in entries:
+                if entry is not None and entry[0] == self._leg:
+                    if entry[1] is None:
+                        self._cancel()
+                    elif self._answer is not None and not self._answer.done():
+                        self._answer.set_result(entry[1])
+                if self._task is None and not self.asking:
+                    return
+                if self._answer is not None and self._answer.done():
+                    self.emit("alive", None)
+
+
+def post(hub: Hub, ticket: str, leg: int, answers: Json | None) -> None:
+    """Send answers to a call that waits, wherever it is. None cancels it."""
+    hub.post(_log(ticket), _encode((leg, answers)), 2 * PATIENCE_SECONDS)
+
+
+async def resume(hub: Hub, ticket: str, leg: int, answers: Json) -> AsyncGenerator[Event, None]:
+    """Answer a call that waits, and yield the events of its next leg."""
+    post(hub, ticket, leg, answers)
+    heard = time.monotonic()
+    try:
+        async with aclosing(_entries(hub, _log(ticket, leg))) as entries:
+            async for entry in entries:
+                if entry is not None:
+                    heard = time.monotonic()
+                    yield entry
+                elif time.monotonic() > heard + PATIENCE_SECONDS:
+                    raise UpstreamError(
+                        "The worker that held this call is gone. The call may have run in part."
+                    )
+    except asyncio.CancelledError:
+        post(hub, ticket, leg, None)
+        raise
+
+
+async def _entries(hub: Hub, log: str) -> AsyncGenerator[Any, None]:
+    """Yield a log's entries as they come, and None after each quiet beat."""
+    signal, cursor = Signal(), START
+    hub.watch(log, signal)
+    try:
+        while True:
+            page = []
+            with suppress(BackplaneError):
+                page = await hub.read(log, cursor)
+            for cursor, data in page:  # noqa: B007
+                yield msgspec.json.decode(data)
+            if len(page) < PAGE and not await signal.wait(BEAT_SECONDS):
+                yield None
+    finally:
+        hub.unwatch(log, signal)
+
+
+def _log(ticket: str, leg: object = "answers") -> str:
+    return f"relay/{ticket}/{leg}"
+
+
+_encode = msgspec.json.Encoder().encode

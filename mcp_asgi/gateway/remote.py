@@ -1,0 +1,229 @@
+"""An upstream's tool, prompt or resource, and its results as the caller's version has them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from mcp.shared import inbound
+
+from mcp_asgi.gateway import relay
+from mcp_asgi.gateway.errors import UpstreamError
+from mcp_asgi.gateway.link import Link
+from mcp_asgi.gateway.relay import Event, Relay
+from mcp_asgi.protocol import errors, versions
+from mcp_asgi.protocol.content import Audio, ResourceLink, block
+from mcp_asgi.protocol.errors import McpError, NotFound, ToolError
+from mcp_asgi.protocol.jsonrpc import NOTHING, Argument, Json
+from mcp_asgi.server import schemas
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.catalog import away
+from mcp_asgi.server.context import Context
+from mcp_asgi.server.interview import MAX_ROUNDS, Unanswered
+from mcp_asgi.server.items import Item, Kind
+from mcp_asgi.server.questions import Question
+
+if TYPE_CHECKING:
+    from mcp_asgi.gateway.upstream import Upstream
+
+KEYS = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
+_RESERVED = "io.modelcontextprotocol/"
+# These are about the way from here to the upstream, which the caller can do nothing about.
+_OUR_FAULTS = (errors.UNAVAILABLE, errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
+
+
+class Remote(Item):
+    def __init__(self, upstream: "Upstream", kind: Kind, listing: Json, version: str) -> None:
+        """Raise ValueError for an entry that would spoil the whole list for a client."""
+        self.kind, self._upstream = kind, upstream
+        self.key_field = KEYS[kind]  # type: ignore[misc]
+        self._own_key = listing.get(self.key_field)
+        listing = {"name": self._own_key} | listing
+        if not isinstance(self._own_key, str) or not isinstance(listing["name"], str):
+            raise ValueError(f"it has no {self.key_field}")
+        if kind == "tools":
+            listing = _tool(listing, version)
+            self.headers = schemas.mirrored_headers(listing["inputSchema"])
+        super().__init__(listing, {"timeout": upstream.timeout} if upstream.timeout else {})
+
+    def run(self, call: Call) -> Awaitable[Json]:
+        params: Json = {"uri": call.params.uri}
+        if self.kind in ("tools", "prompts"):
+            params = {"name": self._own_key, "arguments": _arguments(call)}
+        return self._relayed(call, params)
+
+    async def complete(self, argument: Argument, call: Call) -> Json:
+        ref = {"type": "ref/resource", "uri": self._own_key}
+        if self.kind == "prompts":
+            ref = {"type": "ref/prompt", "name": self._own_key}
+        params = {"ref": ref, "argument": msgspec.to_builtins(argument)}
+        if call.params.context and call.params.context.arguments:
+            params["context"] = {"arguments": call.params.context.arguments}
+        try:
+            return await self._relayed(call, params)
+        except McpError as error:
+            if error.code != errors.METHOD_NOT_FOUND:
+                raise
+        return await super().complete(argument, call)
+
+    async def _relayed(self, call: Call, params: Json) -> Json:
+        """Begin the call, or go on with it, as far as its result or its next question."""
+        interview = call.interviewing()
+        kept = interview.kept
+        answers = _answers(call, kept) if kept else {}
+        if "ticket" in kept:
+            events = self._resumed(call, kept, answers)
+        else:
+            params |= _retry(answers, kept.get("state"))
+            events = self._upstream.relay(call, partial(self._exchange, call, params))
+        kind, data = await away(call, lambda: _follow(events, Context(call)))
+        if kind == "error":
+            raise _error(data, call)
+        if kind == "result":
+            return _result(data, call)
+        kept.clear()
+        kept.update(data)
+        try:
+            _answers(call, kept)
+        except McpError:
+            if "ticket" in kept:
+                relay.post(call.server.hub, kept["ticket"], kept["leg"], None)
+            raise
+        raise Unanswered
+
+    async def _resumed(self, call: Call, kept: Json, answers: Json) -> AsyncGenerator[Event, None]:
+        await self._upstream.admit(call)
+        events = relay.resume(call.server.hub, kept["ticket"], kept["leg"], answers)
+        async with aclosing(events):
+            async for event in events:
+                yield event
+
+    async def _exchange(self, call: Call, params: Json, link: Link, relay: Relay) -> Event:
+        """Send the request, and again for each round of questions that a modern upstream ends."""
+        meta = _unreserved(call.meta)
+        if "progressToken" in meta:
+            meta["progressToken"] = relay.ticket
+        params = params | {"_meta": meta}
+        mirrored = inbound.x_mcp_header_map(self.listing["inputSchema"]) if self.headers else {}
+        headers = inbound.mcp_param_headers(mirrored, params.get("arguments", {}))
+        for _ in range(MAX_ROUNDS):
+            result = await link.request(call.method, params, relay, {"headers": headers})
+            if result.get("resultType") != "input_required":
+                return "result", result
+            questions, state = result.get("inputRequests"), result.get("requestState")
+            if questions and self._upstream.remote:  # Any worker can go on from here.
+                nonce = relay.ticket[:8]
+                return "question", {"questions": questions, "state": state, "leg": nonce}
+            # A local upstream seals its state with a key that no other process has.
+            answers = await relay.ask(questions) if questions else await asyncio.sleep(0.1, {})
+            params = {
+                k: v for k, v in params.items() if k not in ("inputResponses", "requestState")
+            }
+            params |= _retry(answers, state)
+        raise UpstreamError(f"Gave up after {MAX_ROUNDS} rounds of questions.")
+
+
+def _retry(answers: Json, state: str | None) -> Json:
+    given = {"inputResponses": answers or None, "requestState": state}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+async def _follow(events: AsyncGenerator[Event, None], context: Context) -> Event:
+    async with aclosing(events):
+        async for kind, data in events:
+            if kind in ("question", "result", "error"):
+                return kind, data
+            with suppress(KeyError, TypeError, ValueError):  # A bad report must not end the call.
+                if kind == "progress":
+                    context.progress(data["progress"], data.get("total"), data.get("message"))
+                elif kind == "log":
+                    context.log(data["data"], data["level"], data.get("logger"))
+    raise UpstreamError("The call ended without a result.")
+
+
+class _Passed(Question):
+    """An upstream's question. It and its answer, a refusal too, pass as they are."""
+
+    def __init__(self, key: str, request: Json) -> None:
+        self.key, self.method, self._request = key, request.get("method", ""), request
+
+    def params(self, version: str) -> Json:
+        params = self._request.get("params") or {}
+        return {key: params[key] for key in params if key not in ("elicitationId", "task")}
+
+    def missing(self, capabilities: Json) -> Json | None:
+        return relay.lacking(self._request, capabilities)
+
+    def read(self, answer: Json) -> Any:
+        return answer
+
+
+def _answers(call: Call, kept: Json) -> Json:
+    """Return the answers to the upstream's last questions, or end the run to get them."""
+    asked = kept["questions"]
+    questions = [_Passed(f"{key}-{kept['leg']}", request) for key, request in asked.items()]
+    return dict(zip(asked, call.interviewing().ask(questions), strict=True))
+
+
+def _arguments(call: Call) -> Json:
+    raw = bytes(call.params.arguments)
+    try:
+        return {} if raw in NOTHING else msgspec.json.decode(raw, type=Json)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ToolError(f"Invalid arguments: {error}") from None
+
+
+def _unreserved(meta: Any) -> Json:
+    pairs = meta.items() if isinstance(meta, dict) else ()
+    return {key: value for key, value in pairs if not key.startswith(_RESERVED)}
+
+
+def _tool(listing: Json, version: str) -> Json:
+    execution, schema = listing.pop("execution", None), listing.get("inputSchema") or {}
+    if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+        raise ValueError("it runs only as a task")
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        raise ValueError("its input schema is not that of an object")
+    output = listing.get("outputSchema")
+    is_object = isinstance(output, dict) and output.get("type") == "object"
+    if version < versions.STATELESS and not is_object:
+        listing.pop("outputSchema", None)  # Older clients know only schemas of objects.
+    return listing | {"inputSchema": {"type": "object"} | schema}
+
+
+def _result(result: Json, call: Call) -> Json:
+    if result.pop("resultType", "complete") != "complete":
+        raise UpstreamError("The upstream server gave a kind of result that cannot be passed on.")
+    if meta := _unreserved(result.pop("_meta", None)):
+        result["_meta"] = meta
+    if call.method == "resources/read":  # Behind our guards it is nobody else's business.
+        return {"ttlMs": 0} | result | {"cacheScope": "private"}
+    data = result.get("structuredContent", {})
+    if call.version < versions.STATELESS and not isinstance(data, dict):
+        result["structuredContent"] = {"result": data}
+    if call.version < versions.LINKS:
+        if "content" in result:
+            result["content"] = [_block(each, call.version) for each in result["content"]]
+        for message in result.get("messages", ()):
+            message["content"] = _block(message["content"], call.version)
+    return result
+
+
+def _block(content: Any, version: str) -> Any:
+    try:
+        return block(msgspec.convert(content, ResourceLink | Audio), version)
+    except msgspec.ValidationError:  # Every version has the other kinds.
+        return content
+
+
+def _error(error: Json, call: Call) -> McpError:
+    code, message, data = error["code"], error["message"], error["data"]
+    absent = code == errors.INVALID_PARAMS and isinstance(data, dict) and "uri" in data
+    if call.method == "resources/read" and (absent or code == errors.RESOURCE_NOT_FOUND):
+        return NotFound(message)
+    if code == errors.MISSING_CAPABILITY:
+        older = call.version < versions.STATELESS
+        return ToolError(message) if older else McpError(code, message, data, status=400)
+    return UpstreamError(message) if code in _OUR_FAULTS else McpError(code, message, data)
