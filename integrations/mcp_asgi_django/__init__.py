@@ -1,6 +1,19 @@
 """Mount an MCP server in a Django project, on WSGI or ASGI."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from mcp_asgi_django.asgi import get_asgi_application
 from mcp_asgi_django.urls import mcp_urls
 
-__all__ = ["get_asgi_application", "mcp_urls"]
+if TYPE_CHECKING:
+    from mcp_asgi_django.views import expose
+
+__all__ = ["expose", "get_asgi_application", "mcp_urls"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "expose":  # Loaded on first use, as most apps have no need of it.
+            return import_module("mcp_asgi_django.views").expose
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,207 @@
+"""`expose`: Flask views as tools."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+from urllib.parse import unquote
+
+from flask import Flask, Response, after_this_request, got_request_exception, request
+from werkzeug.exceptions import HTTPException
+from werkzeug.test import run_wsgi_app
+
+from mcp_asgi.protocol.errors import ConfigurationError, ToolError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.server import Server
+from mcp_asgi.views.naming import doc_of, is_view, name_of
+from mcp_asgi.views.operation import (
+    METHODS,
+    Answer,
+    Operation,
+    Outgoing,
+    Segment,
+    cookies_can_go,
+    sub_environ,
+)
+from mcp_asgi.views.tools import ExposeOptions, register
+from mcp_asgi_flask.caller import FlaskCaller
+
+_VISIT = "mcp_asgi.visit"
+_VARIABLE = re.compile(r"<(?:\w+(?:\(.*?\))?:)?(\w+)>")
+
+
+def expose(app: Flask, server: Server, /, *views: Any, **options: Unpack[ExposeOptions]) -> None:
+    """Offer some of the app's views as tools, after they have been routed.
+
+    A view is the function or class itself, its endpoint's name, or its path as in "/orders/{id}".
+    """
+    if not isinstance(app, Flask):
+        raise ConfigurationError(
+            f"expose() takes the app first, not {app!r}. Register a blueprint on its app before."
+        )
+    register(server, views, options, lambda view: list(_operations(app, view)))
+
+
+def _operations(app: Flask, view: Any) -> Iterator[Operation]:
+    for rule in app.url_map.iter_rules():
+        function = app.view_functions.get(rule.endpoint)
+        path = _VARIABLE.sub(r"{\1}", rule.rule)
+        if function is None or not is_view(view, function, rule.endpoint, path):
+            continue
+        segments = {name: _segment(rule._converters[name]) for name in _VARIABLE.findall(rule.rule)}
+        cls = getattr(function, "view_class", None)
+        for method in METHODS:
+            if method in (rule.methods or METHODS):
+                yield Operation(
+                    name_of(cls or function, rule.endpoint),
+                    method,
+                    path,
+                    segments,
+                    partial(_send, (rule.endpoint, rule.rule)),
+                    description=doc_of(getattr(cls, method.lower(), None), cls or function),
+                    site=app,
+                )
+
+
+def _segment(converter: Any) -> Segment:
+    segment = Segment.of(converter, lambda value: unquote(converter.to_url(value)))
+    if choices := getattr(converter, "items", None):  # <any(a, b):name>
+        segment.schema = {"type": "string", "enum": sorted(choices)}
+    return segment
+
+
+@dataclass
+class _Visit:
+    """In a sub-request's environ, where no client can put it."""
+
+    session: Any
+    arrived_at: str | None = None
+    error: BaseException | None = None
+
+
+def _send(target: tuple[str, str], call: Call, outgoing: Outgoing) -> Answer:
+    caller = call.caller
+    if not isinstance(caller, FlaskCaller):
+        raise ToolError("This tool is a view, which runs only where its app serves the request.")
+    app, found = caller.app, None
+    _install(app)
+    with suppress(HTTPException):
+        adapter: Any = app.create_url_adapter(caller.request)
+        rule, values = adapter.match(outgoing.path, outgoing.method, return_rule=True)
+        found = values if (rule.endpoint, rule.rule) == target else None
+    outgoing.confirm(found)
+    environ = sub_environ(caller.request.environ, outgoing)
+    environ |= {"wsgi.input": io.BytesIO(outgoing.body), _VISIT: _Visit(caller.session)}
+    if environ.get("SCRIPT_NAME") and "wsgi_app" in vars(app):
+        environ = _before_middleware(app, caller.request.environ, environ)
+    answer, cookies = _visit(app, environ, call, outgoing)
+    own = app.session_interface.get_cookie_name(app) + "="  # The outer response sets that one.
+    cookies = [each for each in cookies if not each.startswith(own)]
+    if cookies and cookies_can_go(call, (each.partition("=")[0] for each in cookies)):
+        after_this_request(partial(_with_cookies, cookies))
+    return answer
+
+
+def _visit(app: Flask, environ: Json, call: Call, outgoing: Outgoing) -> tuple[Answer, list[str]]:
+    """A new app context gives the view a `g` and a teardown of its own, as any request has."""
+    visit, answer, user = environ[_VISIT], Answer(), call.caller._user
+    context = app.app_context()
+    context.push()
+    try:
+        context.g.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
+        if user is not None:
+            context.g.user = context.g._login_user = _in_this_context(app, user)
+        body, status, headers = run_wsgi_app(app, environ)
+        try:
+            answer.status = int(status[:3])
+            answer.headers = {name.lower(): value for name, value in headers}
+            outgoing.collect(answer, b"", call)
+            for chunk in body:
+                outgoing.collect(answer, chunk, call)
+        finally:
+            getattr(body, "close", bool)()
+        answer.error = visit.error
+        answer.user = context.g.get("user") or context.g.get("_jwt_extended_jwt") or None
+        return answer, headers.getlist("Set-Cookie")
+    finally:
+        context.pop(visit.error or sys.exception())
+
+
+def _in_this_context(app: Flask, user: Any) -> Any:
+    """Flask-SQLAlchemy has a session per context. Changes to another's object are not saved."""
+    database = app.extensions.get("sqlalchemy")
+    is_row = database is not None and hasattr(user, "_sa_instance_state")
+    return database.session.merge(user) if is_row else user  # type: ignore[union-attr]
+
+
+def _with_cookies(cookies: list[str], response: Response) -> Response:
+    response.headers.extend(("Set-Cookie", each) for each in cookies)
+    return response
+
+
+def _before_middleware(app: Flask, outer: Json, environ: Json) -> Json:
+    """Undo the move of a prefix into SCRIPT_NAME, if middleware around `wsgi_app` made it.
+
+    Preflights to the endpoint itself, which have no effect, show how much of it that was.
+    """
+    prefix = environ["SCRIPT_NAME"]
+
+    def split(request: Json, at: int) -> Json:
+        return request | {
+            "SCRIPT_NAME": prefix[:at],
+            "PATH_INFO": prefix[at:] + request["PATH_INFO"],
+        }
+
+    def arrives(at: int) -> bool:
+        visit = _Visit(None)
+        preflight = environ | {"REQUEST_METHOD": "OPTIONS", "PATH_INFO": outer["PATH_INFO"]}
+        preflight |= {"CONTENT_LENGTH": "", "QUERY_STRING": "", "wsgi.input": io.BytesIO()}
+        with app.app_context():
+            run_wsgi_app(app, split(preflight, at) | {_VISIT: visit}, buffered=True)
+        return bool(visit.arrived_at == outer["PATH_INFO"])
+
+    known = app.extensions["mcp_asgi.prefixes"]
+    if (at := known.get(prefix)) is None:
+        cuts = [len(prefix), *(at for at, char in enumerate(prefix) if char == "/")]
+        if (at := next(filter(arrives, cuts), None)) is None:
+            raise LookupError(f"No request under {prefix!r} gets through the app's middleware.")
+        if len(known) < 1000:
+            known[prefix] = at
+    return split(environ, at)
+
+
+def _install(app: Flask) -> None:
+    if "mcp_asgi.prefixes" in app.extensions:
+        return
+    make_context = app.request_context
+
+    def request_context(environ: Json) -> Any:
+        context = make_context(environ)
+        if (visit := environ.get(_VISIT)) is not None:
+            visit.arrived_at = environ.get("PATH_INFO")
+            # One session, or the outer response would save a stale copy over the view's writes.
+            setattr(
+                context, "_session" if hasattr(context, "_session") else "session", visit.session
+            )
+        return context
+
+    app.request_context = request_context  # type: ignore[method-assign]
+    if csrf := app.extensions.get("csrf"):
+        csrf.protect = partial(_protect, csrf.protect)
+    got_request_exception.connect(_note_error, app)
+    app.extensions["mcp_asgi.prefixes"] = {}
+
+
+def _protect(protect: Any, *args: Any, **kwargs: Any) -> None:
+    if _VISIT not in request.environ:
+        protect(*args, **kwargs)
+
+
+def _note_error(app: Flask, exception: BaseException, **_: Any) -> None:
+    if (visit := request.environ.get(_VISIT)) is not None:
+        visit.error = exception

@@ -1,0 +1,1 @@
+"""Existing views as tools. An adapter describes its views and sends sub-requests. This maps."""

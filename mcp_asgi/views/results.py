@@ -1,0 +1,132 @@
+"""A view's response as a tool's result, or as an error that a model can act on."""
+
+import html
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import msgspec
+from msgspec import Raw
+
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.content import Audio, Content, Contents, EmbeddedResource, Image, Text, block
+from mcp_asgi.protocol.errors import McpError, Refusal, ToolError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.arguments import InvalidArguments
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.caller import readable
+from mcp_asgi.views.inputs import Inputs
+from mcp_asgi.views.operation import Answer, Outgoing
+
+_LOGIN = re.compile(r"\b(log|sign)[-_]?(in|on)\b", re.IGNORECASE)
+_TEXT = re.compile(r"text/|application/(x-)?(nd)?json|.*(xml|yaml|javascript|\+json)$")
+_CHARSET = re.compile(r"charset=\"?([\w-]+)")
+# The page that Werkzeug makes of `abort(404, "No such order")`.
+_ABORT = re.compile(r"<!doctype html>\n<html lang=en>\n<title>.*\n<h1>.*\n<p>([^<]*)</p>\n")
+
+
+class ViewFailed(Exception):
+    """It goes to the log, and the client gets a reference to that."""
+
+
+class Results:
+    def __init__(self, inputs: Inputs, output: Json | None, success_redirect: bool) -> None:
+        self._inputs = inputs
+        self._success_redirect = success_redirect
+        self._wrap = None if output is None else output.get("type") != "object"
+        self.schema = output
+        if output is not None and self._wrap:
+            inner = {key: value for key, value in output.items() if key != "$defs"}
+            self.schema = {"type": "object", "properties": {"result": inner}}
+            self.schema |= {"required": ["result"]} | {k: output[k] for k in output.keys() - inner}
+
+    def render(self, answer: Answer, outgoing: Outgoing, call: Call) -> Json:
+        """Errors are raised, so that the host's transaction rolls back."""
+        status, kind = answer.status, answer.headers.get("content-type", "").lower()
+        if answer.error is not None and status < 500:  # Its page may be a debugging one.
+            raise answer.error
+        if answer.error is not None or status == 500:
+            raise ViewFailed(f"{outgoing.method} {outgoing.path!r}: {status}") from answer.error
+        if status >= 400 or (status >= 300 and _asks_for_login(answer, outgoing)):
+            raise self._failure(answer, call)
+        expects_redirect = self._success_redirect and outgoing.method != "GET"
+        if status >= 300 and not expects_redirect:
+            raise ToolError(f"The view redirected, and tools do not follow.{outgoing.caveat}")
+        if status < 300 and expects_redirect and kind.startswith("text/html"):
+            raise ToolError("The view did not accept these values, and showed its page again.")
+        body = b"" if status >= 300 else bytes(answer.body)
+        media_type = kind.partition(";")[0].strip()
+        if media_type.endswith(("/json", "+json")):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                return self._structured(msgspec.json.format(body, indent=-1))
+        if self.schema is not None:
+            raise ViewFailed(f"{outgoing.path!r} did not answer in JSON. Pass output_schema=None.")
+        content = _content(body, media_type, kind, call) if body else Text("Done.")
+        return {"content": Raw(jsonrpc.encode([block(content, call.version)]))}
+
+    def _structured(self, data: bytes) -> Json:
+        wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
+        structured = Raw(b'{"result":%b}' % data if wrap else data)
+        return {"content": [Text(data.decode())], "structuredContent": structured}
+
+    def _failure(self, answer: Answer, call: Call) -> McpError:
+        status, detail = answer.status, bytes(answer.body)
+        if status == 422 and (invalid := self._invalid(detail)):
+            return invalid
+        text = detail.decode(errors="replace")
+        if page := _ABORT.fullmatch(text):
+            detail = html.unescape(page[1]).encode()
+        elif "Traceback (most recent call last)" in text:
+            detail = b""
+        headers = {
+            name: answer.headers[name.lower()]
+            for name in ("WWW-Authenticate", "Retry-After")
+            if name.lower() in answer.headers
+        }
+        # A challenge would send a client that has logged in round in circles.
+        if status in (401, 403) and (_is_known(answer.user) or _is_known(call.caller.user)):
+            return Refusal(403, readable(detail) or "Permission denied.")
+        error = call.caller.http_error(status, detail, headers)
+        if (wait := headers.get("Retry-After", "")).isdecimal():
+            error.message += f" (Retry after {wait[:9]} seconds.)"
+        return error
+
+    def _invalid(self, body: bytes) -> InvalidArguments | None:
+        """Read pydantic's errors, in the form that FastAPI and Ninja give them."""
+        with suppress(ValueError, LookupError, TypeError):
+            problems = []
+            for each in msgspec.json.decode(body)["detail"]:
+                place, *location = each["loc"]
+                if place in ("header", "cookie"):  # Only the client's own request can have it.
+                    location.insert(0, place)
+                place = "body" if place == "form" else place
+                problems.append((self._inputs.argument_at(place, (*location,)), str(each["msg"])))
+            return InvalidArguments(problems)
+        return None
+
+
+def _is_known(user: Any) -> bool:
+    return user is not None and bool(getattr(user, "is_authenticated", True))
+
+
+def _asks_for_login(answer: Answer, outgoing: Outgoing) -> bool:
+    """A guard's redirect goes to the login page, or carries the way back to the view."""
+    target = urlsplit(answer.headers.get("location", ""))
+    if _LOGIN.search(target.path) or target.path == answer.login_url:
+        return True
+    ways_back = (unquote(value.partition("?")[0]) for _, value in parse_qsl(target.query))
+    return any(each.endswith(outgoing.path) for each in ways_back)
+
+
+def _content(body: bytes, media_type: str, kind: str, call: Call) -> Content:
+    if _TEXT.match(media_type) or not media_type:
+        charset = _CHARSET.search(kind)
+        with suppress(UnicodeError, LookupError):
+            return Text(body.decode(charset[1] if charset else "utf-8"))
+    if media_type.startswith("image/"):
+        return Image(body, media_type)
+    if media_type.startswith("audio/"):
+        return Audio(body, media_type)
+    uri = f"view://{call.params.name}"
+    return EmbeddedResource(Contents(uri, blob=body, mime_type=media_type or None))

@@ -1,0 +1,223 @@
+"""Choose among a view's operations, and offer each as a tool."""
+
+import copy
+import difflib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, cast
+
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.call import Call
+from mcp_asgi.server.context import Context
+from mcp_asgi.server.items import Item, Options, as_tuple, check_name, describe, invoke
+from mcp_asgi.server.server import Server, _naming
+from mcp_asgi.server.signature import Signature
+from mcp_asgi.server.tools import _HINTS
+from mcp_asgi.views.inputs import Inputs
+from mcp_asgi.views.operation import METHODS, Operation
+from mcp_asgi.views.results import Results
+
+_HINTS_OF = {
+    "GET": {"read_only": True},
+    "POST": {"read_only": False},
+    "PUT": {"read_only": False, "idempotent": True},
+    "PATCH": {"read_only": False},
+    "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
+}
+
+
+class ExposeOptions(Options, total=False):
+    """What `expose` takes, beside the options of a tool.
+
+    Attributes:
+        methods: Only these HTTP methods become tools.
+        actions: Only these actions of a viewset do.
+        prefix: Goes before each tool's name.
+        query: A model of the query string.
+        body: A model of the JSON body.
+        form: A model of the form that the view reads.
+        fixed: Arguments that the client has no say in: values, or functions of the `Context`.
+        max_size: The largest response, in bytes. The default is 1 MiB.
+        success_redirect: The view reports success by redirecting, as a form's view does.
+    """
+
+    methods: Sequence[str]
+    actions: Sequence[str]
+    prefix: str
+    query: Any
+    body: Any
+    form: Any
+    fixed: Mapping[str, Any]
+    max_size: int
+    success_redirect: bool
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    output_schema: Json | None
+    ignore_extra: bool
+
+
+class ViewTool(Item):
+    kind = "tools"
+
+    def __init__(self, operation: Operation, options: Json) -> None:
+        self.operation = operation
+        self._signature = Signature(operation.send, {})
+        self._inputs = inputs = Inputs(operation, options)
+        own = inputs.described.output if operation.keeps_to_schema else None
+        self._results = Results(
+            inputs, options.get("output_schema", own), options.get("success_redirect", False)
+        )
+        self._fixed = self._sources(options.get("fixed", {}))
+        self._variants: dict[frozenset[str], ViewTool] = {}
+        text = operation.description or inputs.described.text
+        defaults = {"description": text or f"{operation.method} {operation.path}"}
+        options = defaults | _HINTS_OF[operation.method] | options
+        listing: Json = describe(self._signature, cast(Options, options)) | {
+            "inputSchema": inputs.schema(without=self._fixed),
+            "outputSchema": self._results.schema,
+            "annotations": {_HINTS[key]: value for key, value in options.items() if key in _HINTS},
+        }
+        check_name(listing["name"])
+        super().__init__(listing, cast(Options, options))
+
+    def _sources(self, values: Mapping[str, Any]) -> Json:
+        """A name fixes every argument that the view knows by it, in whichever place."""
+        fields = self._inputs.fields.items()
+        by_key = {name: values[f.key] for name, f in fields if f.key and f.key in values}
+        return by_key | {name: values[name] for name, _ in fields if name in values}
+
+    def at(self, names: frozenset[str]) -> "ViewTool":
+        """The mount's path parameters, such as a tenant, fill the arguments of the same name."""
+        pinned = self._sources({name: _from_mount(name) for name in names})
+        if pinned.keys() <= self._fixed.keys():
+            return self
+        tool = copy.copy(self)
+        tool._fixed = pinned | self._fixed
+        tool.listing = self.listing | {"inputSchema": self._inputs.schema(without=tool._fixed)}
+        tool._encode()
+        return tool
+
+    def run(self, call: Call) -> Awaitable[Json]:
+        tool = self
+        if names := frozenset(call.caller.path_params):
+            tool = self._variants.get(names) or self._variants.setdefault(names, self.at(names))
+        fixed = {
+            name: source(Context(call)) if callable(source) else source
+            for name, source in tool._fixed.items()
+        }
+        schema = tool.listing["inputSchema"]
+        outgoing = self._inputs.request(bytes(call.params.arguments), schema, fixed)
+        return invoke(
+            self._signature,
+            call,
+            {"call": call, "outgoing": outgoing},
+            lambda answer: self._results.render(answer, outgoing, call),
+        )
+
+
+def _from_mount(name: str) -> Callable[[Context], Any]:
+    return lambda context: context.path_params[name]
+
+
+def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None:
+    """Raise for the mistakes that show without a look at the app's routes."""
+    if not isinstance(server, Server):
+        raise ConfigurationError(f"expose() expected a Server, not {server!r}. Check the order.")
+    with _naming(f"expose({', '.join(map(_label, views))})"):
+        if not views or not all(callable(view) or isinstance(view, str) for view in views):
+            raise ValueError("name each view by its function, its class or its route's name")
+        known = ExposeOptions.__optional_keys__
+        for option in options.keys() - known:
+            nearest = difflib.get_close_matches(option, known, 1, 0)
+            raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
+        for method in {each.upper() for each in as_tuple(options.get("methods"))} - {*METHODS}:
+            raise ValueError(f"methods= takes some of {', '.join(METHODS)}, not {method!r}")
+        if "body" in options and "form" in options:
+            raise ValueError("a request has one body. Pass body= or form=")
+        if "name" in options and len(views) > 1:
+            raise ValueError("name= is for one tool. Expose the views one by one, or pass prefix=")
+        if not isinstance(size := options.get("max_size", 1), int) or size <= 0:
+            raise ValueError("max_size= is a number of bytes above 0")
+
+
+def register(
+    server: Server,
+    views: Sequence[Any],
+    options: Mapping[str, Any],
+    find: Callable[[Any], list[Operation]],
+) -> None:
+    """Add the tools of all the views, or none. `find` gives the operations of one view."""
+    check(server, views, options)
+    tools: dict[str, ViewTool] = {}
+    for view in views:
+        with _naming(f"expose({_label(view)})"):
+            for name, operation in _named(_chosen(find(view), options), options).items():
+                own = {"ignore_extra": server.ignore_extra, **options, "name": name}
+                if name in tools or not _is_free(server, name, operation):
+                    raise ValueError(f"the name {name!r} is taken. Pass name= or prefix=")
+                tools[name] = ViewTool(operation, own)
+    fields = [each for tool in tools.values() for each in tool._inputs.fields.items()]
+    for name in options.get("fixed", {}).keys() - {n for a, f in fields for n in (a, f.key)}:
+        views_named = ", ".join(map(_label, views))
+        raise ConfigurationError(
+            f"expose({views_named}): fixed= has {name!r}, which is no argument."
+        )
+    for name, tool in tools.items():
+        if name in server.catalog.items["tools"]:
+            server.remove_tool(name)
+        server.add(tool)
+
+
+def _is_free(server: Server, name: str, operation: Operation) -> bool:
+    """An app factory that runs again, as in tests, exposes the same views of a new app."""
+    old = server.catalog.items["tools"].get(name)
+    if not isinstance(old, ViewTool):
+        return old is None
+    same = (old.operation.method, old.operation.path) == (operation.method, operation.path)
+    return same and old.operation.site is not operation.site
+
+
+def _chosen(operations: list[Operation], options: Mapping[str, Any]) -> list[Operation]:
+    if not operations:
+        raise ValueError("no route leads to it. Pass the view as it is routed, or its route's name")
+    methods = {method.upper() for method in as_tuple(options.get("methods"))}
+    has_body = "body" in options or "form" in options
+    if "actions" in options:
+        actions, known = as_tuple(options["actions"]), {each.action for each in operations}
+        for action in set(actions) - known:
+            listed = ", ".join(sorted(filter(None, known))) or "none, as it is not a viewset"
+            raise ValueError(f"it has no action {action!r}. It has: {listed}")
+        operations = [each for each in operations if each.action in actions]
+    assumed = {"POST" if has_body else "GET"}
+    chosen = [o for o in operations if o.method in (methods or (assumed if o.guessed else METHODS))]
+    if not chosen:
+        offered = ", ".join(dict.fromkeys(each.method for each in operations))
+        raise ValueError(f"methods= leaves nothing of it. It takes {offered}")
+    if has_body and all(each.method == "GET" for each in chosen):
+        raise ValueError("a GET request has no body. Pass query=")
+    return chosen
+
+
+def _named(operations: list[Operation], options: Mapping[str, Any]) -> dict[str, Operation]:
+    counts = Counter(each.name for each in operations)
+    named: dict[str, Operation] = {}
+    for each in operations:
+        name = each.name + (f"_{each.method.lower()}" if counts[each.name] > 1 else "")
+        if (other := named.setdefault(name, each)) is not each:
+            raise ValueError(
+                f"it is at both {other.path!r} and {each.path!r}. Pass one of those in its place"
+            )
+    if "name" in options:
+        if len(named) > 1:
+            raise ValueError(f"name= is for one tool, not {', '.join(named)}. Choose by methods=")
+        named = {options["name"]: operations[0]}
+    prefix = options.get("prefix", "")
+    prefix += "_" if prefix[-1:].isalnum() else ""
+    return {prefix + name: each for name, each in named.items()}
+
+
+def _label(view: Any) -> str:
+    return getattr(view, "__qualname__", None) or repr(view)

@@ -1,0 +1,67 @@
+"""A Django project on a database of its own. Its URLconf loads with the first request."""
+
+import os
+
+import django
+from django.conf import settings
+from django.core import asgi, wsgi
+from django.core.management import call_command
+from django.http import HttpResponseForbidden
+
+import mcp_asgi_django
+from tests.views.common import asgi_prefix, wsgi_prefix
+
+
+def staff_only(get_response):
+    def middleware(request):
+        if request.path_info.startswith("/staff") and request.user.username != "ada":
+            return HttpResponseForbidden("Staff only.")
+        return get_response(request)
+
+    return middleware
+
+
+settings.configure(
+    DEBUG=True,  # Its error pages have the most to leak.
+    SECRET_KEY="views",
+    ALLOWED_HOSTS=["127.0.0.1"],
+    ROOT_URLCONF="tests.views.django_urls",
+    LOGIN_URL="/enter",
+    INSTALLED_APPS=[
+        "django.contrib.auth",
+        "django.contrib.contenttypes",
+        "django.contrib.sessions",
+    ],
+    MIDDLEWARE=[
+        "django.middleware.gzip.GZipMiddleware",
+        "django.contrib.sessions.middleware.SessionMiddleware",
+        "django.middleware.locale.LocaleMiddleware",
+        "django.middleware.common.CommonMiddleware",
+        "django.middleware.csrf.CsrfViewMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+        "django.contrib.messages.middleware.MessageMiddleware",
+        "tests.views.django_site.staff_only",
+    ],
+    DATABASES={
+        "default": {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": os.path.join(os.environ["VIEWS_FOLDER"], "db.sqlite3"),
+            "ATOMIC_REQUESTS": True,
+        }
+    },
+    TEMPLATES=[
+        {
+            "BACKEND": "django.template.backends.django.DjangoTemplates",
+            "OPTIONS": {"loaders": [("django.template.loaders.locmem.Loader", {"form": "<form>"})]},
+        }
+    ],
+    REST_FRAMEWORK={"DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema"},
+)
+django.setup()
+call_command("migrate", verbosity=0, skip_checks=True)
+for name in ("ada", "bob"):
+    django.contrib.auth.get_user_model().objects.create(username=name)
+
+django_wsgi = wsgi_prefix(wsgi.get_wsgi_application())
+django_asgi = asgi_prefix(asgi.get_asgi_application())
+django_fast = asgi_prefix(mcp_asgi_django.get_asgi_application())
