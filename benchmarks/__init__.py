@@ -1,0 +1,1 @@
+"""Measure mcp-asgi beside its peers: `python -m benchmarks --help`."""
