@@ -104,7 +104,7 @@ def from_ninja(
     base: Operation, operations: list[Any], view: Any, namespace: str
 ) -> Iterator[Operation]:
     for each in operations:
-        name = namespace + (each.url_name or each.view_func.__name__)
+        name = namespace + (getattr(each, "url_name", None) or each.view_func.__name__)
         if is_view(view, each.view_func, name, base.path):
             trims = each.exclude_unset or each.exclude_defaults or each.exclude_none
             for method in (method for method in METHODS if method in each.methods):

@@ -4,17 +4,15 @@ import inspect
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from django.conf import settings
-from django.core import checks
 from django.urls import LocalePrefixPattern, URLResolver, get_resolver
 from django.utils.regex_helper import normalize
 
-from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.server.server import Server
 from mcp_asgi.views.naming import doc_of, is_view, name_of
 from mcp_asgi.views.operation import METHODS, Operation, Segment
@@ -43,24 +41,15 @@ def expose(server: Server, /, *views: Any, **options: Unpack[ExposeOptions]) -> 
                 done.set()
 
     if _urlconf_is_loaded():
-        return finish()
-    server.defer(finish)
-    checks.register(partial(_as_check, finish), checks.Tags.urls)
-    return None
+        finish()
+    else:
+        server.defer(finish)
 
 
 def _urlconf_is_loaded() -> bool:
     name = getattr(settings, "ROOT_URLCONF", None) if settings.configured else None
     spec = getattr(sys.modules.get(name or ""), "__spec__", None)
     return spec is not None and not getattr(spec, "_initializing", False)
-
-
-def _as_check(finish: Callable[[], None], **_: Any) -> list[checks.Error]:
-    try:
-        finish()
-    except ConfigurationError as error:
-        return [checks.Error(str(error), id="mcp_asgi.E100")]
-    return []
 
 
 def _chains(patterns: Sequence[Any], includes: Chain) -> Iterator[Chain]:

@@ -81,7 +81,7 @@ class Inputs:
         only = choices[0] if len(choices) == 1 else {}
         if "properties" in only and not only.get("additionalProperties"):
             self._spread("body", only, required)
-        elif self._is_form and only.get("type") != "object":
+        elif self._is_form and only.get("type", "object") != "object":
             raise ValueError("its form has no fields. Pass form= with a model of them")
         else:
             whole = {key: value for key, value in schema.items() if key != "$defs"}

@@ -220,4 +220,4 @@ def _named(operations: list[Operation], options: Mapping[str, Any]) -> dict[str,
 
 
 def _label(view: Any) -> str:
-    return getattr(view, "__qualname__", None) or repr(view)
+    return getattr(getattr(view, "view_class", view), "__name__", None) or repr(view)

@@ -1,11 +1,13 @@
 """A Django project on a database of its own. Its URLconf loads with the first request."""
 
 import os
+from collections import Counter
 
 import django
 from django.conf import settings
 from django.core import asgi, wsgi
 from django.core.management import call_command
+from django.core.signals import request_finished, request_started
 from django.http import HttpResponseForbidden
 
 import mcp_asgi_django
@@ -61,6 +63,10 @@ django.setup()
 call_command("migrate", verbosity=0, skip_checks=True)
 for name in ("ada", "bob"):
     django.contrib.auth.get_user_model().objects.create(username=name)
+
+seen = Counter()
+request_started.connect(lambda **_: seen.update(["started"]), weak=False)
+request_finished.connect(lambda **_: seen.update(["finished"]), weak=False)
 
 django_wsgi = wsgi_prefix(wsgi.get_wsgi_application())
 django_asgi = asgi_prefix(asgi.get_asgi_application())

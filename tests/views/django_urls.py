@@ -1,5 +1,4 @@
 import itertools
-from collections import Counter
 from functools import partial
 
 from django import forms
@@ -7,7 +6,6 @@ from django.conf.urls.i18n import i18n_patterns
 from django.contrib import auth
 from django.contrib.auth.decorators import login_required
 from django.contrib.auth.models import Group, User
-from django.core.signals import request_finished, request_started
 from django.db import transaction
 from django.http import Http404, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import include, path, re_path
@@ -29,11 +27,9 @@ from rest_framework.viewsets import ModelViewSet
 from mcp_asgi import Server
 from mcp_asgi_django import expose, mcp_urls
 from tests.views.common import PAGES, Bearer, expose_plain
+from tests.views.django_site import seen
 
 mcp = Server("views")
-seen = Counter()
-request_started.connect(lambda **_: seen.update(["started"]), weak=False)
-request_finished.connect(lambda **_: seen.update(["finished"]), weak=False)
 
 
 def log_in(request, name):
@@ -172,6 +168,8 @@ class GroupViewSet(ModelViewSet):
 
 
 class TeamViewSet(GroupViewSet):
+    """Groups of users."""
+
     schema = AutoSchema()
 
 

@@ -96,7 +96,7 @@ def test_an_upload_is_refused():
     @app.post("/photo")
     def photo(file: UploadFile): ...
 
-    with pytest.raises(ConfigurationError, match=r"photo\): it needs the file 'file'"):
+    with pytest.raises(ConfigurationError, match=r"\(photo\): it needs the file 'file'"):
         mcp_asgi_starlette.expose(app, Server("mistakes"), photo)
 
 
@@ -104,9 +104,10 @@ def test_djangos_checks_find_a_mistake_in_the_urlconf(tmp_path):
     (tmp_path / "options.py").write_text("ROOT_URLCONF = 'routes'\nSECRET_KEY = 'a'\n")
     (tmp_path / "routes.py").write_text(
         "from mcp_asgi import Server\n"
-        "from mcp_asgi_django import expose\n"
-        "expose(Server('a'), 'order-detial')\n"
-        "urlpatterns = []\n"
+        "from mcp_asgi_django import expose, mcp_urls\n"
+        "mcp = Server('a')\n"
+        "expose(mcp, 'order-detial')\n"
+        "urlpatterns = mcp_urls(mcp, auth=None)\n"
     )
     command = [sys.executable, "-m", "django", "check", "--settings", "options"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
