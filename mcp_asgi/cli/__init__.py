@@ -2,6 +2,8 @@
 
 import sys
 
+_EXTRA = ("click", "rich", "uvicorn", "mcp", "mcp_types", "httpx2")
+
 
 def main() -> None:
     try:
@@ -9,7 +11,6 @@ def main() -> None:
 
         cli(prog_name="mcp-asgi")
     except ModuleNotFoundError as error:
-        # Each command imports what it needs, so that `stdio` starts quickly.
-        if (error.name or "").partition(".")[0] not in ("click", "rich", "uvicorn", "mcp"):
+        if (package := (error.name or "").partition(".")[0]) not in _EXTRA:
             raise
-        sys.exit(f"This command needs {error.name}. Install it with: pip install 'mcp-asgi[cli]'")
+        sys.exit(f"This command needs {package}. Install it with: pip install 'mcp-asgi[cli]'")

@@ -1,14 +1,61 @@
-"""The commands and their options."""
+"""The commands and their options. Each imports what it needs, so that `stdio` starts quickly."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
 
 import click
 
+from mcp_asgi.asgi import asgi_app
 from mcp_asgi.cli import targets
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.transports.stdio import serve_stdio, take_over
 
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
 
-@click.group()
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigurationError as error:
+            raise click.ClickException(str(error)) from error
+
+
+def _read_headers(context: object, option: object, lines: Iterable[str]) -> dict[str, str]:
+    matches = [_HEADER.fullmatch(line) for line in lines]
+    if not all(matches):  # The message leaves the value out, as it is probably a credential.
+        raise click.BadParameter("write each as 'Name: value', in ASCII and on one line.")
+    return {match[1]: match[2] for match in matches if match}
+
+
+_headers = click.option(
+    "--header",
+    "-H",
+    "headers",
+    multiple=True,
+    callback=_read_headers,
+    help="Send 'Name: value' with each request. May be repeated.",
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _timeout(default: float | None) -> Any:
+    kind = click.FloatRange(0, min_open=True)
+    return click.option("--timeout", type=kind, default=default, help="Seconds to wait.")
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="mcp-asgi")
 def cli() -> None:
-    """Serve, try and examine MCP servers."""
+    """Serve, try and examine MCP servers.
+
+    A TARGET is package.module:name or file.py:name. For `list`, `call` and `config` it may
+    also be a URL.
+    """
 
 
 @cli.command()
@@ -20,12 +67,100 @@ def stdio(target: str) -> None:
 
 
 @cli.command()
+@click.argument("target")
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=8000, type=click.IntRange(1, 65535), show_default=True)
+@click.option("--path", default="/mcp", show_default=True)
+@click.option("--allow-origin", "origins", multiple=True, help="Let pages on this origin call.")
+def serve(target: str, host: str, port: int, path: str, origins: tuple[str, ...]) -> None:
+    """Serve TARGET over HTTP, with no login."""
+    import uvicorn
+
+    app = asgi_app(targets.load(target), path, auth=None, allowed_origins=origins)
+    if host not in _LOOPBACK:
+        click.echo(f"Warning: there is no login. Whoever reaches {host} can call.", err=True)
+    address = f"[{host}]" if ":" in host else host
+    click.echo(f"Serving {target} at http://{address}:{port}/{path.strip('/')}", err=True)
+    uvicorn.run(app, host=host, port=port, access_log=False, lifespan="off")
+
+
+@cli.command()
 @click.argument("url", required=False)
-@click.option("--header", "headers", multiple=True)
-@click.option("--config")
-def bridge(url: str | None, headers: tuple[str, ...], config: str | None) -> None:
-    """Be a local stdio server for remote ones."""
+@_headers
+@click.option("--config", type=click.Path(exists=True, dir_okay=False), help="An mcpServers file.")
+def bridge(url: str | None, headers: dict[str, str], config: str | None) -> None:
+    """Be a local stdio server for a remote one, or for all those in a file."""
     from mcp_asgi import gateway
 
-    pairs = {name.strip(): value.strip() for name, _, value in (h.partition(":") for h in headers)}
-    serve_stdio(gateway.bridge(url, headers=pairs, config=config))
+    take_over()
+    serve_stdio(gateway.bridge(url, headers=headers, config=config))
+
+
+@cli.command("list")
+@click.argument("target")
+@_headers
+@_timeout(30)
+@_json
+def list_(target: str, headers: dict[str, str], timeout: float, as_json: bool) -> None:
+    """Show the tools, resources and prompts of TARGET."""
+    from mcp_asgi.cli import client, display
+
+    found = client.run(target, headers, timeout, client.everything)
+    (_print_json if as_json else display.listing)(found)
+
+
+@cli.command()
+@click.argument("target")
+@click.argument("tool")
+@click.argument("arguments", nargs=-1)
+@_headers
+@_timeout(None)
+@_json
+def call(
+    target: str,
+    tool: str,
+    arguments: tuple[str, ...],
+    headers: dict[str, str],
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Call a TOOL with name=value ARGUMENTS, or with one JSON object. Exit with 1 if it fails."""
+    from mcp_asgi.cli import client, display
+
+    result = client.run(target, headers, timeout, lambda c: client.call(c, tool, arguments))
+    (_print_json if as_json else display.result)(result)
+    sys.exit(1 if result.get("isError") else 0)
+
+
+@cli.command()
+@click.argument("target", nargs=-1, required=True)
+@_headers
+@click.option("--name", help="The entry's name.")
+@click.option("--bridge", "bridged", is_flag=True, help="For a client that has only stdio.")
+def config(
+    target: tuple[str, ...], headers: dict[str, str], name: str | None, bridged: bool
+) -> None:
+    """Print the mcpServers entry for TARGET, or for a command given after `--`."""
+    from mcp_asgi.cli.entries import entry
+
+    found_name, found = entry(target, headers, bridged)
+    _print_json({"mcpServers": {name or found_name: found}})
+
+
+@cli.command()
+@click.argument("url")
+@_headers
+@_timeout(5)
+@_json
+def check(url: str, headers: dict[str, str], timeout: float, as_json: bool) -> None:
+    """Examine the deployment at URL, without calling any tool. Exit with 1 if it has a fault."""
+    from mcp_asgi.cli import display
+    from mcp_asgi.cli.check import examine
+
+    findings = [each._asdict() for each in examine(targets.url(url), headers, timeout)]
+    (_print_json if as_json else display.findings)(findings)
+    sys.exit(1 if any(each["status"] == "fail" for each in findings) else 0)
+
+
+def _print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))

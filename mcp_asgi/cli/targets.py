@@ -2,15 +2,33 @@
 
 import os
 import sys
+from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.server.server import Server, as_server
+
+
+def is_url(target: str) -> bool:
+    return "://" in target
+
+
+def is_legacy_sse(url: str) -> bool:
+    return urlsplit(url).path.rstrip("/").endswith("/sse")
+
+
+def url(target: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(target)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return target
+    raise click.UsageError("Expected a URL such as https://shop.example/mcp.")
 
 
 def split(target: str) -> tuple[str, str]:
@@ -32,7 +50,7 @@ def load(target: str) -> Server:
     try:
         return as_server(found)
     except ConfigurationError:
-        if type(found).__module__.startswith(("mcp.", "fastmcp.")):
+        if hasattr(found, "instructions"):  # A server, then, with a fault of its own.
             raise
         raise click.UsageError(f"{target} is a {type(found).__name__}, not a server.") from None
 

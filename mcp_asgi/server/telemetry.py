@@ -18,6 +18,10 @@ MAX_SERIES_NAMES = 1000
 _BUCKETS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 _CHOSEN_BY_CLIENT = ("mcp.method.name", *_NAME_ATTRIBUTES.values())
+_PROVIDERS = (
+    ("opentelemetry.trace", "get_tracer_provider"),
+    ("opentelemetry.metrics", "get_meter_provider"),
+)
 _HTTP = {"network.transport": "tcp", "network.protocol.name": "http"}
 
 _network: ContextVar[dict[str, str]] = ContextVar("mcp_asgi.network")
@@ -33,12 +37,12 @@ class _Instruments(NamedTuple):
 
 
 def enabled() -> bool:
-    trace = sys.modules.get("opentelemetry.trace")
-    metrics = sys.modules.get("opentelemetry.metrics._internal")
-    # These are what the public getters look at first. The getters then search the environment.
-    return bool(
-        getattr(trace, "_TRACER_PROVIDER", None) or getattr(metrics, "_METER_PROVIDER", None)
-    )
+    """Whether a provider has replaced one of the API's own, which do nothing."""
+    for module, getter in _PROVIDERS:
+        get = getattr(sys.modules.get(module), getter, None)
+        if get is not None and not type(get()).__module__.startswith(module):
+            return True
+    return False
 
 
 @cache

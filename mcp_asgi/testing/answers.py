@@ -1,0 +1,61 @@
+"""Scripted answers to a handler's questions, written as briefly as each kind allows."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from mcp_asgi.protocol.jsonrpc import Json
+
+
+class _Action(dict[str, str]):
+    """An elicitation result, as opposed to the content of a form."""
+
+
+DECLINE = _Action(action="decline")
+CANCEL = _Action(action="cancel")
+
+
+class Script:
+    def __init__(self, answers: Iterable[Any]) -> None:
+        if isinstance(answers, str | Mapping):
+            raise TypeError("answers= takes a list, with one answer for each question.")
+        self._left = list(answers)
+        self.asked: list[Json] = []
+
+    def answer(self, method: str, params: Json) -> Json:
+        self.asked.append(params)
+        if not self._left:
+            raise AssertionError(f"The handler asked {method} {params}, and answers= has run out.")
+        answer = self._left.pop(0)
+        return _KINDS[method](answer(params) if callable(answer) else answer, params)
+
+    def check_used(self) -> None:
+        if self._left:
+            raise AssertionError(f"The handler never asked for the answers {self._left}.")
+
+
+def _elicited(answer: Any, params: Json) -> Json:
+    if isinstance(answer, _Action):
+        return dict(answer)
+    if "requestedSchema" not in params:  # A visit to a URL.
+        return {"action": "accept" if answer else "decline"}
+    content, fields = to_jsonable_python(answer), list(params["requestedSchema"]["properties"])
+    if not isinstance(content, dict):
+        if len(fields) != 1:
+            raise AssertionError(f"The form has the fields {fields}, so its answer is a dict.")
+        content = {fields[0]: content}
+    return {"action": "accept", "content": content}
+
+
+def _sampled(answer: Any, params: Json) -> Json:
+    given = {"content": {"type": "text", "text": answer}} if isinstance(answer, str) else answer
+    return {"role": "assistant", "model": "test", **given}
+
+
+def _roots(answer: Any, params: Json) -> Json:
+    roots = [answer] if isinstance(answer, str) else answer
+    return {"roots": [{"uri": root} if isinstance(root, str) else root for root in roots]}
+
+
+_KINDS = {"elicitation/create": _elicited, "sampling/createMessage": _sampled, "roots/list": _roots}

@@ -1,0 +1,175 @@
+"""The client's side of Streamable HTTP, in every era."""
+
+import base64
+import itertools
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic_core import to_json
+
+from mcp_asgi.protocol import versions
+from mcp_asgi.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, McpError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.schemas import mirrored_headers
+from mcp_asgi.testing.answers import Script
+from mcp_asgi.testing.channels import Channel, Headers, Response
+
+CAPABILITIES = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+
+
+class Wire:
+    def __init__(
+        self, channel: Channel, path: str, version: str, headers: Headers, capabilities: Json
+    ) -> None:
+        if version not in versions.VERSIONS:
+            raise ValueError(f"version= must be one of {', '.join(versions.VERSIONS)}.")
+        self._channel, self._path, self._version = channel, path, version
+        self._headers, self._capabilities = headers, capabilities
+        self._ids = itertools.count(1)
+        self._session: Headers | None = None
+
+    async def request(self, method: str, params: Json, script: Script, heard: list[Json]) -> Json:
+        """Return a request's final result. Its notifications are added to `heard`."""
+        params = params | {"_meta": {"progressToken": "test"} | params.get("_meta", {})}
+        if self._version >= versions.STATELESS:
+            return await self._stateless(method, params, script, heard)
+        try:
+            return await self._post(method, params, await self._in_session(), script, heard)
+        except McpError as error:
+            if error.status != 404 or self._session is None:
+                raise
+        self._session = None  # It was another user's: the test has logged in anew.
+        return await self._post(method, params, await self._in_session(), script, heard)
+
+    async def every(self, method: str, key: str) -> list[Json]:
+        """Return all the pages of a list."""
+        page = await self.request(method, {}, Script(()), [])
+        found: list[Json] = page[key]
+        while cursor := page.get("nextCursor"):
+            page = await self.request(method, {"cursor": cursor}, Script(()), [])
+            found += page[key]
+        return found
+
+    async def _stateless(
+        self, method: str, params: Json, script: Script, heard: list[Json]
+    ) -> Json:
+        params["_meta"] = {
+            versions.VERSION_KEY: self._version,
+            versions.CAPABILITIES_KEY: self._capabilities,
+            versions.LOG_LEVEL_KEY: "debug",
+        } | params["_meta"]
+        headers = {"MCP-Protocol-Version": self._version, "Mcp-Method": method}
+        if name := params.get("name") or params.get("uri"):
+            headers["Mcp-Name"] = _header_value(name)
+        try:
+            result = await self._post(method, params, headers, script, heard)
+        except McpError as error:
+            if error.code != HEADER_MISMATCH or method != "tools/call":
+                raise
+            headers |= await self._mirrored(params)
+            result = await self._post(method, params, headers, script, heard)
+        while result.get("resultType") == "input_required":
+            answers = {
+                key: script.answer(question["method"], question.get("params", {}))
+                for key, question in result.get("inputRequests", {}).items()
+            }
+            again = {"inputResponses": answers, "requestState": result.get("requestState")}
+            result = await self._post(method, params | again, headers, script, heard)
+        return result
+
+    async def _mirrored(self, params: Json) -> Headers:
+        """The headers in which a tool wants some of its arguments repeated."""
+        tools = {tool["name"]: tool for tool in await self.every("tools/list", "tools")}
+        headers = {}
+        for name, path in mirrored_headers(tools[params["name"]]["inputSchema"]).items():
+            value = json.loads(to_json(params.get("arguments")))
+            for key in path:
+                value = value.get(key) if isinstance(value, dict) else None
+            if value is not None:
+                headers[name] = _header_value(value)
+        return headers
+
+    async def _in_session(self) -> Headers:
+        if self._session is None:
+            hello = {
+                "protocolVersion": self._version,
+                "capabilities": self._capabilities,
+                "clientInfo": {"name": "mcp_asgi.testing", "version": "1"},
+            }
+            session: Headers = {}
+            agreed = (await self._post("initialize", hello, session))["protocolVersion"]
+            if agreed != self._version:
+                raise AssertionError(f"The server offers {agreed} in place of {self._version}.")
+            session["MCP-Protocol-Version"] = agreed
+            await self._tell({"method": "notifications/initialized"}, session)
+            await self._post("logging/setLevel", {"level": "debug"}, session)
+            self._session = session
+        return self._session
+
+    async def _post(
+        self,
+        method: str,
+        params: Json,
+        headers: Headers,
+        script: Script | None = None,
+        heard: list[Json] | None = None,
+    ) -> Json:
+        """Send one request. A session id that comes back is put in `headers`."""
+        last: Json = {"error": {"code": INTERNAL_ERROR, "message": "There was no response."}}
+        request = {"id": next(self._ids), "method": method, "params": params}
+        async with self._open(request, headers) as response:
+            if session := response.headers.get("mcp-session-id"):
+                headers["Mcp-Session-Id"] = session
+            async for message in messages(response):
+                if "method" not in message:
+                    last = message
+                elif "id" in message and script is not None:
+                    answer = script.answer(message["method"], message.get("params", {}))
+                    await self._tell({"id": message["id"], "result": answer}, headers)
+                elif heard is not None:
+                    heard.append(message)
+        return _result(last, response)
+
+    async def _tell(self, message: Json, headers: Headers) -> None:
+        async with self._open(message, headers) as response:
+            # The handler goes on only while this response is being read.
+            replies = [each async for each in messages(response)]
+        if response.status >= 300:
+            _result(replies[-1], response)
+
+    def _open(self, message: Json, headers: Headers) -> Any:
+        accept = {"Accept": "application/json, text/event-stream"}
+        body = to_json({"jsonrpc": "2.0", **message})
+        return self._channel(self._path, accept | headers | self._headers, body)
+
+
+async def messages(response: Response) -> AsyncIterator[Json]:
+    """Yield the messages of a body. One that is not MCP's is reported as an error."""
+    kind, rest = response.headers.get("content-type", ""), b""
+    async for chunk in response.chunks:
+        rest += chunk
+        if kind.startswith("text/event-stream"):
+            *lines, rest = rest.split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:") and line[5:].strip():
+                    yield json.loads(line[5:])
+    if kind.startswith("application/json") and b'"jsonrpc"' in rest:
+        yield json.loads(rest)
+    elif response.status >= 300:
+        text = response.headers.get("location") or rest[:200].decode(errors="replace")
+        yield {"error": {"code": INTERNAL_ERROR, "message": f"HTTP {response.status}: {text}"}}
+
+
+def _result(message: Json, response: Response) -> Json:
+    if error := message.get("error"):
+        details = (error["code"], error["message"], error.get("data"))
+        raise McpError(*details, status=response.status, headers=response.headers)
+    return message["result"]  # type: ignore[no-any-return]
+
+
+def _header_value(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    if text.isascii() and text.isprintable() and text == text.strip() and text[:2] != "=?":
+        return text
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
