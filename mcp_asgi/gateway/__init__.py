@@ -3,11 +3,12 @@
     upstream    the catalog's source: who is asking, and which link serves them
     remote      an upstream's tool, prompt or resource, and its results in the caller's version
     relay       one call in flight, which may outlast the request that began it
+    pool        one process's links to an upstream: how many, and until when
     link        one user's lasting tie to an upstream: reconnection, lists, subscriptions
     connection  one session of either era, on the official SDK's transports and dispatcher
     targets     how to reach a command or a URL; `embedded` does so for a server object
 
-All but the first two run on the process's background loop.
+From `relay` down, all runs on the process's background loop.
 """
 
 from importlib.util import find_spec

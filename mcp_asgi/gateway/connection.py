@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 from mcp.shared import inbound
@@ -13,11 +13,11 @@ from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import (
     ConnectionClosedError,
     MCPError,
-    RequestTimeoutError,
     SessionNotFoundError,
 )
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
+from mcp_asgi.gateway.errors import status_of
 from mcp_asgi.gateway.relay import Relay, lacking
 from mcp_asgi.gateway.targets import Era, Headers, Opener
 from mcp_asgi.protocol import versions
@@ -35,12 +35,20 @@ _UPKEEP_SECONDS = 10
 _sender: ContextVar[Relay | None] = ContextVar("mcp_asgi.gateway.sender", default=None)
 
 
+class Guest(NamedTuple):
+    """What an upstream gets to know of the client that a session stands for."""
+
+    headers: Headers
+    capabilities: Json
+    older: bool  # Whether it is from before 2026.
+
+
 class Connection:
-    def __init__(self, capabilities: Json, changed: Callable[[str, str | None], None]) -> None:
+    def __init__(self, guest: Guest, changed: Callable[[str, str | None], None]) -> None:
         self.introduction: Json = {}
         self.version = ""
         self.retired = asyncio.Event()  # It takes no new requests, and ends after the last.
-        self._capabilities = capabilities
+        self._guest = guest
         self._changed = changed
         self._relays: list[Relay] = []
         self._requests = 0
@@ -61,10 +69,13 @@ class Connection:
 
     # Opening and closing
 
-    async def run(self, opener: Opener, era: Era, headers: Headers, ready: asyncio.Event) -> None:
+    async def run(self, opener: Opener, era: Era, ready: asyncio.Event) -> None:
         """Hold the session open. The SDK's contexts must be entered and left by one task."""
         try:
-            async with opener(headers, self.retire) as streams, anyio.create_task_group() as group:
+            async with (
+                opener(self._guest.headers, self.retire) as streams,
+                anyio.create_task_group() as group,
+            ):
                 self._read = streams[0]
                 self._peer: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
                 await group.start(self._receive)
@@ -93,7 +104,8 @@ class Connection:
         self._ending.set()
 
     async def _greet(self, era: Era) -> None:
-        if era == "auto":
+        """Where the upstream has both eras, use the client's, as it would by itself."""
+        if era == "auto" and not self._guest.older:
             try:
                 return await self._discover({"timeout": _PROBE_SECONDS})
             except MCPError as error:
@@ -102,9 +114,12 @@ class Connection:
         try:
             await (self._discover({}) if era == "modern" else self._initialize())
         except MCPError as error:
-            if era != "auto" or error.code != UNSUPPORTED_VERSION:
+            if era != "auto" or isinstance(error, ConnectionClosedError):
                 raise
-            await self._discover({})  # It was only slow to start, and has settled on that era.
+            try:  # It may be modern alone, or have been too slow for the probe.
+                await self._discover({"timeout": _PROBE_SECONDS})
+            except MCPError:
+                raise error from None
 
     async def _discover(self, options: CallOptions) -> None:
         self.version = versions.STATELESS
@@ -116,7 +131,7 @@ class Connection:
     async def _initialize(self) -> None:
         self.version = ""
         ours = {"protocolVersion": versions.POLLING, "clientInfo": _CLIENT}
-        params = ours | {"capabilities": self._capabilities}
+        params = ours | {"capabilities": self._guest.capabilities}
         self.introduction = await self._send("initialize", params, {"cancel_on_abandon": False})
         version = self.introduction.get("protocolVersion")
         if version not in versions.VERSIONS[1:]:
@@ -152,8 +167,9 @@ class Connection:
             self._relays.append(relay)
         try:
             return await self._send(method, params, options or {}, relay)
-        except (ConnectionClosedError, SessionNotFoundError):
-            self.retired.set()
+        except MCPError as error:
+            if _is_fatal(error):
+                self.retired.set()
             raise
         finally:
             _sender.reset(sender)
@@ -170,7 +186,7 @@ class Connection:
         if self.modern:
             meta = {
                 versions.VERSION_KEY: self.version,
-                versions.CAPABILITIES_KEY: relay.capabilities if relay else self._capabilities,
+                versions.CAPABILITIES_KEY: (relay or self._guest).capabilities,
                 "io.modelcontextprotocol/clientInfo": _CLIENT,
             }
             if relay is not None and relay.log_level:
@@ -253,10 +269,9 @@ class Connection:
                 await self._send(
                     "subscriptions/listen", {"notifications": wanted}, {"request_id": id}
                 )
-            except (ConnectionClosedError, RequestTimeoutError):
-                self.retire()
-            except MCPError:
-                pass  # It has no such method, or no room for another stream.
+            except MCPError as error:  # Or it has no such method, or no room for a stream.
+                if _is_fatal(error):
+                    self.retire()
             finally:
                 self._acknowledgements.pop(id, None)
                 if not heard.done():
@@ -264,6 +279,11 @@ class Connection:
             # A stream that it agreed to has only reached the end of its life.
             await asyncio.sleep(0.2 if heard.result() else 60)
             heard = asyncio.get_running_loop().create_future()
+
+
+def _is_fatal(error: MCPError) -> bool:
+    lost = isinstance(error, ConnectionClosedError) and status_of(error) is None
+    return lost or isinstance(error, SessionNotFoundError)
 
 
 async def _ignore(*_: object) -> None:

@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from starlette.requests import Request
 
 from mcp_asgi.gateway.targets import Era, Headers, Opener, Target, header_names
 from mcp_asgi.protocol.errors import InsufficientScope, Refusal
+from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.server import foreign
 
 _FASTMCP = ("fastmcp.server.server.FastMCP",)
@@ -42,9 +43,9 @@ class Embedded(Target):
             server = server.fastmcp
         self._server = server
         self._asked_for = header_names(forward_headers)
-        self._lifespans: dict[int, tuple[asyncio.Task[None], asyncio.Future[Any]]] = {}
+        self._lifespans: dict[int, _Lifespan] = {}  # By process.
         self.place = server.name
-        self._guard()
+        self._guard()  # One that cannot run here refuses the mount.
 
     @property
     def _inner(self) -> Any:
@@ -85,7 +86,7 @@ class Embedded(Target):
         if (guard := self._guard()) is None:
             return
         backend, scopes = guard
-        if not (found := await backend.authenticate(_request(headers))):  # type: ignore[no-untyped-call,unused-ignore]
+        if not (found := await backend.authenticate(_request(headers))):
             raise Refusal(401, "This needs a valid access token.", {"WWW-Authenticate": "Bearer"})
         credentials, user = found
         if not set(scopes) <= set(credentials.scopes):
@@ -96,9 +97,22 @@ class Embedded(Target):
         # `await ctx.elicit(...)`, which most existing servers use, works only in a session.
         return [(self._open, "legacy" if era == "auto" else era)]
 
+    async def asks_in_rounds(self, tool: str) -> bool:
+        found = None
+        if isinstance(self._server, MCPServer):
+            found = self._server._tool_manager.get_tool(tool)
+        elif foreign.is_instance(self._server, _FASTMCP):
+            with suppress(Exception):  # The call itself will report it.
+                found = await self._server.get_tool(tool)
+        returns = getattr(getattr(found, "fn", None), "__annotations__", {}).get("return")
+        return "InputRequiredResult" in str(returns)
+
     @asynccontextmanager
     async def _open(self, headers: Headers, dead: Callable[[], None]) -> AsyncIterator[Any]:
-        inner, state = self._inner, await self._started()
+        pid, inner = os.getpid(), self._inner
+        if pid not in self._lifespans or self._lifespans[pid].task.done():
+            self._lifespans[pid] = _Lifespan(self._server, inner)
+        state = await asyncio.shield(self._lifespans[pid].state)
         async with (
             create_client_server_memory_streams() as ((read, write), theirs),
             anyio.create_task_group() as group,
@@ -109,33 +123,30 @@ class Embedded(Target):
             yield read, _AsHttp(write, headers)
             group.cancel_scope.cancel()
 
-    async def _started(self) -> Any:
-        """Return the state of the server's lifespan, which runs once in each process."""
-        pid, loop = os.getpid(), asyncio.get_running_loop()
-        if pid not in self._lifespans or self._lifespans[pid][0].done():
-            state = loop.create_future()
-            task = loop.create_task(self._live(state), context=contextvars.Context())
-            self._lifespans[pid] = (task, state)
-        return await asyncio.shield(self._lifespans[pid][1])
+    async def close(self) -> None:
+        if lifespan := self._lifespans.pop(os.getpid(), None):
+            lifespan.ending.set()
+            await asyncio.wait([lifespan.task])
 
-    async def _live(self, state: asyncio.Future[Any]) -> None:
+
+class _Lifespan:
+    """Runs once for all of a process's sessions, and outside any request."""
+
+    def __init__(self, server: Any, inner: Any) -> None:
+        self.state: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.ending = asyncio.Event()  # Not a cancellation, so code after a bare `yield` runs.
+        self.task = contextvars.Context().run(spawn, self._live(server, inner))
+
+    async def _live(self, server: Any, inner: Any) -> None:
         async with AsyncExitStack() as stack:
             try:
-                if foreign.is_instance(self._server, _FASTMCP):
-                    await stack.enter_async_context(self._server._lifespan_manager())
-                state.set_result(await stack.enter_async_context(self._inner.lifespan(self._inner)))
+                if foreign.is_instance(server, _FASTMCP):
+                    await stack.enter_async_context(server._lifespan_manager())
+                self.state.set_result(await stack.enter_async_context(inner.lifespan(inner)))
             except Exception as problem:
-                state.set_exception(problem)
-                return
-            # It ends as it would at a shutdown, so code after a bare `yield` runs.
-            self._ending = asyncio.Event()
-            await self._ending.wait()
-
-    async def close(self) -> None:
-        if (lifespan := self._lifespans.pop(os.getpid(), None)) and not lifespan[0].done():
-            task, state = lifespan
-            self._ending.set() if state.done() else task.cancel()
-            await asyncio.wait([task])
+                self.state.set_exception(problem)
+            else:
+                await self.ending.wait()
 
 
 class _AsHttp:

@@ -17,6 +17,10 @@ class UpstreamError(ToolError):
 class TurnedAway(httpx2.RequestError):
     """An HTTP status in place of an answer. The SDK fails just that request, with this cause."""
 
+    def __init__(self, status: int) -> None:
+        super().__init__(f"it answered HTTP {status}")
+        self.status = status
+
 
 def root_of(problem: BaseException) -> BaseException:
     if isinstance(problem, BaseExceptionGroup):
@@ -26,12 +30,22 @@ def root_of(problem: BaseException) -> BaseException:
     return problem
 
 
+def status_of(problem: BaseException) -> int | None:
+    cause = root_of(problem)
+    if isinstance(cause, httpx2.HTTPStatusError):
+        return cause.response.status_code
+    return cause.status if isinstance(cause, TurnedAway) else None
+
+
+def may_have_run(problem: BaseException) -> bool:
+    unsent = isinstance(root_of(problem), httpx2.ConnectError | httpx2.ConnectTimeout)
+    return not unsent and (status_of(problem) or 500) >= 500
+
+
 def reason(problem: BaseException) -> str:
+    if status := status_of(problem):
+        return f"it answered HTTP {status}"
     match root_of(problem):
-        case TurnedAway() as refusal:
-            return str(refusal)
-        case httpx2.HTTPStatusError(response=response):
-            return f"it answered HTTP {response.status_code}"
         case httpx2.ConnectError() as error if "CERTIFICATE" in str(error):
             return "its TLS certificate is not trusted"
         case httpx2.ConnectError() | httpx2.ConnectTimeout():

@@ -12,11 +12,18 @@ import httpx2
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from mcp_asgi.gateway.connection import GROUPS, Connection
-from mcp_asgi.gateway.errors import TurnedAway, UpstreamError, reason, root_of
+from mcp_asgi.gateway.connection import GROUPS, Connection, Guest
+from mcp_asgi.gateway.errors import (
+    TurnedAway,
+    UpstreamError,
+    may_have_run,
+    reason,
+    root_of,
+    status_of,
+)
 from mcp_asgi.gateway.relay import Relay
-from mcp_asgi.gateway.targets import Era, Headers, Opener, Target
-from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError
+from mcp_asgi.gateway.targets import Era, Opener, Target
+from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.server.items import Kind
@@ -43,20 +50,23 @@ class Route:
 
 
 class Link:
-    def __init__(self, route: Route, headers: Headers, capabilities: Json) -> None:
+    def __init__(self, route: Route, guest: Guest) -> None:
         self.users = 0
         self.used = time.monotonic()
-        self.watched = False
-        self._route, self._headers, self._capabilities = route, headers, capabilities
-        self._connections: list[Connection] = []  # The first takes the requests.
+        self._route, self._guest = route, guest
+        self._connections: list[Connection] = []  # A second is modern, where the first is not.
         self._sessions: dict[asyncio.Task[None], Connection] = {}
-        self._problem: str | None = None
+        self._problem: Exception | None = None
         self._settled = asyncio.Event()  # Set unless a first attempt to connect is under way.
         self._since = time.monotonic()
         self._lists: dict[Kind, list[Json]] = {}
         self._shown: set[str] = set()  # The groups whose lists a client may be holding.
         self._changes = 0
         self._uris: dict[str, None] = {}
+
+    @property
+    def watched(self) -> bool:
+        return bool(self._uris) and self._problem is None
 
     # Staying connected
 
@@ -88,7 +98,8 @@ class Link:
             with suppress(Exception):  # Its calls work without.
                 self._connections.append(await self._open(*target.ways("modern")[0]))
         await self._follow()
-        self._route.stateless = target.remote and first.modern
+        if not self._guest.older:
+            self._route.stateless = target.remote and first.modern
         self._problem = None
         for group in GROUPS if self._shown else ():  # It may have changed while it was away.
             self._changed(group, None)
@@ -108,8 +119,8 @@ class Link:
         raise problems[0]
 
     async def _open(self, opener: Opener, era: Era) -> Connection:
-        connection, ready = Connection(self._capabilities, self._changed), asyncio.Event()
-        session = spawn(connection.run(opener, era, self._headers, ready))
+        connection, ready = Connection(self._guest, self._changed), asyncio.Event()
+        session = spawn(connection.run(opener, era, ready))
         self._sessions[session] = connection
         session.add_done_callback(self._ended)
         session.add_done_callback(lambda _: ready.set())
@@ -129,11 +140,11 @@ class Link:
 
     def _down(self, problem: Exception) -> None:
         why, target = reason(problem), self._route.target
-        if why != self._problem:
+        if self._problem is None or why != reason(self._problem):
             # Only the user's own code has a traceback worth reading. A URL may hold a secret.
             own = problem if target.announces_apart else None
             logger.warning("The upstream %r is unavailable: %s.", target.place, why, exc_info=own)
-        self._problem = why
+        self._problem = problem
         self._settled.set()
 
     async def _close(self) -> None:
@@ -153,8 +164,15 @@ class Link:
             await asyncio.sleep(0.01)  # `run` is about to notice.
             return await self.connection()
         self._shown.update(GROUPS)
-        why = self._problem or "it has not started yet"
-        raise UpstreamError(f"{self._route.title} is unavailable: {why}.")
+        if self._problem is None:
+            raise UpstreamError(f"{self._route.title} is unavailable: it has not started yet.")
+        raise self._failure("is unavailable", self._problem)
+
+    def _failure(self, verb: str, problem: Exception, remark: str = "") -> McpError:
+        message = f"{self._route.title} {verb}: {reason(problem)}.{remark}"
+        if status_of(problem) == 401 and "authorization" in self._route.target.forwarded:
+            return Refusal(401, message)  # The token is the client's own, so it can get another.
+        return UpstreamError(message)
 
     # Requests
 
@@ -165,15 +183,20 @@ class Link:
         relay: Relay | None = None,
         options: CallOptions | None = None,
     ) -> Json:
+        async def send() -> Json:
+            connection = await self.connection()
+            if method == "tools/call" and await self._route.target.asks_in_rounds(params["name"]):
+                connection = self._connections[-1]
+            return await connection.request(method, params, relay, options)
+
         try:
             try:
-                return await (await self.connection()).request(method, params, relay, options)
-            except SessionNotFoundError:  # The one failure that proves that nothing ran.
-                return await (await self.connection()).request(method, params, relay, options)
+                return await send()
+            except SessionNotFoundError:  # The upstream has thereby said that nothing ran.
+                return await send()
         except ConnectionClosedError as error:
-            unsent = isinstance(root_of(error), httpx2.ConnectError | httpx2.ConnectTimeout)
-            doubt = "" if unsent or relay is None else " The call may or may not have run."
-            raise UpstreamError(f"{self._route.title} failed: {reason(error)}.{doubt}") from None
+            doubt = " The call may or may not have run." if relay and may_have_run(error) else ""
+            raise self._failure("failed", error, doubt) from None
         except MCPError as error:
             raise McpError(error.code, error.message, error.data) from None
 
@@ -214,7 +237,6 @@ class Link:
 
     async def watch(self, uris: Collection[str]) -> None:
         """Nothing says when a client stops listening, so the oldest subscriptions give way."""
-        self.watched = True
         kept = [uri for uri in self._uris if uri not in uris]
         self._uris = dict.fromkeys([*kept, *uris][-MAX_SUBSCRIPTIONS:])
         await self.connection()

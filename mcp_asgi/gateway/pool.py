@@ -5,15 +5,15 @@ import atexit
 import contextvars
 import os
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import msgspec
 from mcp.server.auth.middleware.auth_context import auth_context_var
 
+from mcp_asgi.gateway.connection import Guest
 from mcp_asgi.gateway.link import Link, Route
-from mcp_asgi.gateway.targets import Headers
 from mcp_asgi.protocol.errors import Unavailable
-from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import spawn
 
@@ -24,15 +24,17 @@ _open: dict[int, list["Pool"]] = {}  # By process: a fork must leave its parent'
 class Pool:
     def __init__(self, route: Route, size: int, idle_timeout: float) -> None:
         self._route, self._size, self._idle_timeout = route, size, idle_timeout
-        self._links: dict[Hashable, tuple[Link, asyncio.Task[None]]] = {}
+        self._links: dict[bytes, tuple[Link, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._sweeper: asyncio.Task[None] | None = None
         _open.setdefault(os.getpid(), []).append(self)
 
     @contextmanager
-    def lease(self, key: Hashable, headers: Headers, capabilities: Json) -> Iterator[Link]:
+    def lease(self, owner: str, guest: Guest) -> Iterator[Link]:
+        key = msgspec.json.encode([owner, guest])
         if key not in self._links:
             self._make_room()
-            self._add(key, Link(self._route, headers, capabilities))
+            self._add(key, Link(self._route, guest))
         link = self._links[key][0]
         link.users += 1
         try:
@@ -41,7 +43,7 @@ class Pool:
             link.users -= 1
             link.used = time.monotonic()
 
-    def _add(self, key: Hashable, link: Link) -> None:
+    def _add(self, key: bytes, link: Link) -> None:
         # A link outlives this request, so it takes nothing from it but the verified token.
         context = contextvars.Context()
         context.run(auth_context_var.set, auth_context_var.get())
@@ -49,10 +51,10 @@ class Pool:
         self._links[key] = (link, task)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        if len(self._links) == 2:
-            contextvars.Context().run(self._sweep)
+        if self._sweeper is None:
+            self._sweeper = contextvars.Context().run(spawn, self._sweep())
 
-    def _idle(self) -> list[tuple[Hashable, Link]]:
+    def _idle(self) -> list[tuple[bytes, Link]]:
         """The links that serve no call. The one that would be missed least comes first."""
         idle = [(key, link) for key, (link, _) in self._links.items() if not link.users]
         return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].used))
@@ -64,22 +66,18 @@ class Pool:
                 raise Unavailable(f"{title} is busy with {self._size} sessions. Try again shortly.")
             self._links.pop(idle[0][0])[1].cancel()
 
-    def _sweep(self) -> None:
+    async def _sweep(self) -> None:
         """Close idle links but the last, which goes on hearing of changes."""
-        for key, link in self._idle():
-            stale = time.monotonic() - link.used > self._idle_timeout
-            if stale and not link.watched and len(self._links) > 1:
-                self._links.pop(key)[1].cancel()
-        if len(self._links) > 1 and self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(self._idle_timeout / 4, self._tick)
-
-    _timer: asyncio.TimerHandle | None = None
-
-    def _tick(self) -> None:
-        self._timer = None
-        self._sweep()
+        while True:
+            await asyncio.sleep(self._idle_timeout / 4)
+            for key, link in self._idle():
+                stale = time.monotonic() - link.used > self._idle_timeout
+                if stale and not link.watched and len(self._links) > 1:
+                    self._links.pop(key)[1].cancel()
 
     async def close(self) -> None:
+        if self._sweeper is not None:
+            self._sweeper.cancel()
         while self._links:
             self._links.popitem()[1][1].cancel()
         if self._tasks:
@@ -87,11 +85,15 @@ class Pool:
         await self._route.target.close()
 
 
-@atexit.register
-def _stop() -> None:
-    async def close(pools: list[Pool]) -> None:
+def close(pools: Sequence[Pool]) -> None:
+    """End the sessions and their processes, from any thread but the loop's."""
+
+    async def together() -> None:
         await asyncio.gather(*(pool.close() for pool in pools))
 
-    if pools := _open.pop(os.getpid(), None):
+    if pools:
         with suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(close(pools), background_loop()).result(_STOP_SECONDS)
+            asyncio.run_coroutine_threadsafe(together(), background_loop()).result(_STOP_SECONDS)
+
+
+atexit.register(lambda: close(_open.get(os.getpid(), ())))

@@ -25,7 +25,8 @@ from mcp_asgi.runtime.waiting import Signal, spawn
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.questions import Ask, AskModel, AskRoots
 
-Event = tuple[str, Any]  # "progress", "log" or "alive"; and last "question", "result" or "error".
+Event = tuple[str, Any]  # Its kind is "progress", "log", "alive", or one that ends a leg:
+LAST = ("question", "result", "error")
 
 BEAT_SECONDS = 2.0
 PATIENCE_SECONDS = 10.0
@@ -50,7 +51,7 @@ def abilities(call: Call) -> Json:
     """The part of a client's capabilities that can be passed through, in one spelling."""
     has, found = call.capabilities, dict[str, Any]()
     modes = {"form": Ask(""), "url": Ask("", url="-")}
-    if elicitation := {mode: {} for mode, ask in modes.items() if not ask.missing(has)}:  # type: ignore[var-annotated,unused-ignore]
+    if elicitation := {mode: {} for mode, ask in modes.items() if not ask.missing(has)}:
         found["elicitation"] = elicitation
     if not AskModel("").missing(has):
         found["sampling"] = {"tools": {}} if "tools" in has["sampling"] else {}
@@ -91,7 +92,7 @@ class Relay:
             self._task = None
 
     def _fail(self, error: McpError) -> None:
-        self.emit("error", {"code": error.code, "message": error.message, "data": error.data})
+        self.emit("error", (error.code, error.message, error.data, error.status))
 
     def emit(self, kind: str, data: Any) -> None:
         if not self._leg:
@@ -144,20 +145,20 @@ def post(hub: Hub, ticket: str, leg: int, answers: Json | None) -> None:
 async def resume(hub: Hub, ticket: str, leg: int, answers: Json) -> AsyncGenerator[Event, None]:
     """Answer a call that waits, and yield the events of its next leg."""
     post(hub, ticket, leg, answers)
-    heard = time.monotonic()
+    heard, ended = time.monotonic(), False
     try:
         async with aclosing(_entries(hub, _log(ticket, leg))) as entries:
             async for entry in entries:
                 if entry is not None:
-                    heard = time.monotonic()
+                    heard, ended = time.monotonic(), entry[0] in LAST
                     yield entry
                 elif time.monotonic() > heard + PATIENCE_SECONDS:
                     raise UpstreamError(
                         "The worker that held this call is gone. The call may have run in part."
                     )
-    except asyncio.CancelledError:
-        post(hub, ticket, leg, None)
-        raise
+    finally:
+        if not ended:
+            post(hub, ticket, leg, None)
 
 
 async def _entries(hub: Hub, log: str) -> AsyncGenerator[Any, None]:

@@ -15,7 +15,7 @@ from mcp_asgi.gateway.link import Link
 from mcp_asgi.gateway.relay import Event, Relay
 from mcp_asgi.protocol import errors, versions
 from mcp_asgi.protocol.content import Audio, ResourceLink, block
-from mcp_asgi.protocol.errors import McpError, NotFound, ToolError
+from mcp_asgi.protocol.errors import McpError, NotFound, Refusal, ToolError
 from mcp_asgi.protocol.jsonrpc import NOTHING, Argument, Json
 from mcp_asgi.server import schemas
 from mcp_asgi.server.call import Call
@@ -80,7 +80,7 @@ class Remote(Item):
             events = self._upstream.relay(call, partial(self._exchange, call, params))
         kind, data = await away(call, lambda: _follow(events, Context(call)))
         if kind == "error":
-            raise _error(data, call)
+            raise _error(call, *data)
         if kind == "result":
             return _result(data, call)
         kept.clear()
@@ -133,7 +133,7 @@ def _retry(answers: Json, state: str | None) -> Json:
 async def _follow(events: AsyncGenerator[Event, None], context: Context) -> Event:
     async with aclosing(events):
         async for kind, data in events:
-            if kind in ("question", "result", "error"):
+            if kind in relay.LAST:
                 return kind, data
             with suppress(KeyError, TypeError, ValueError):  # A bad report must not end the call.
                 if kind == "progress":
@@ -218,8 +218,9 @@ def _block(content: Any, version: str) -> Any:
         return content
 
 
-def _error(error: Json, call: Call) -> McpError:
-    code, message, data = error["code"], error["message"], error["data"]
+def _error(call: Call, code: int, message: str, data: Any, status: int) -> McpError:
+    if status == 401:
+        return Refusal(status, message)
     absent = code == errors.INVALID_PARAMS and isinstance(data, dict) and "uri" in data
     if call.method == "resources/read" and (absent or code == errors.RESOURCE_NOT_FOUND):
         return NotFound(message)

@@ -44,6 +44,10 @@ class Target(ABC):
     async def admit(self, headers: Headers) -> None:  # noqa: B027
         """Raise unless the upstream's own guards let this request through."""
 
+    async def asks_in_rounds(self, tool: str) -> bool:
+        """Whether a tool is known to work in the modern era alone."""
+        return False
+
     async def close(self) -> None:  # noqa: B027
         """Release what outlasts the sessions."""
 
@@ -138,7 +142,8 @@ class Url(Target):
     def _client(self, headers: Headers, *hooks: Callable[..., Any]) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={
-                k: v.strip().encode("latin-1") for k, v in {**self._headers, **headers}.items()
+                k.encode(): v.strip().encode("latin-1")
+                for k, v in {**self._headers, **headers}.items()
             },
             auth=self._auth,
             verify=self._tls,
@@ -168,7 +173,7 @@ class Url(Target):
             dead()  # Many servers say this, and not 404, of a session that they have forgotten.
         explains = "json" in response.headers.get("content-type", "")
         if status == 401 or (status in (403, 429, 502, 503, 504) and not explains):
-            raise TurnedAway(f"it answered HTTP {status}")
+            raise TurnedAway(status)
 
     @asynccontextmanager
     async def _open_sse(self, headers: Headers, dead: Callable[[], None]) -> AsyncIterator[Any]:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 import os
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,18 +12,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import msgspec
 from mcp.client.stdio import StdioServerParameters
 from mcp.shared.uri_template import UriTemplate
 
+from mcp_asgi.gateway.connection import GROUPS, Guest
 from mcp_asgi.gateway.embedded import Embedded, is_server
 from mcp_asgi.gateway.link import Link, Route
 from mcp_asgi.gateway.pool import Pool
-from mcp_asgi.gateway.relay import Event, Relay, abilities
+from mcp_asgi.gateway.relay import LAST, Event, Relay, abilities
 from mcp_asgi.gateway.remote import KEYS, Remote
 from mcp_asgi.gateway.targets import Command, Era, Headers, Target, Url
 from mcp_asgi.protocol.errors import ConfigurationError, Unavailable, quoted
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.protocol.versions import STATELESS
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import soon, spawn
 from mcp_asgi.server.call import Call
@@ -61,7 +63,7 @@ def include(
     """What `Server.include` does with all but a `Server`. Nothing starts until it is needed."""
     name = prefix.rstrip("_-.")
     try:
-        if prefix and not prefix.replace("_", "a").replace("-", "a").replace(".", "a").isalnum():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
             raise ValueError("a prefix has only letters, digits, _ - and .")
         kind = _kind_of(other)
         known = {*_keywords(kind), *_keywords(Upstream)}
@@ -74,7 +76,7 @@ def include(
     except ValueError as error:
         raise ConfigurationError(f"include({name and f'prefix={name!r}'}): {error}.") from None
     server.catalog.add_source(upstream, prefix, options)
-    for group in ("tools", "prompts", "resources") if server.serving else ():
+    for group in GROUPS if server.serving else ():
         getattr(server, f"notify_{group}_changed")()
     return upstream
 
@@ -191,13 +193,15 @@ class Upstream:
         headers = self._headers(call)
         _served.set((call.caller.request, user))
         await self._target.admit(headers)
-        owner, able = await call.caller.owner(), abilities(call)
+        older = call.version < STATELESS and self._route.era == "auto"
+        owner, guest = await call.caller.owner(), Guest(headers, abilities(call), older)
         if self._shared:
-            owner, able = "", _EVERY_ABILITY
+            owner, guest = "", Guest(headers, _EVERY_ABILITY, older=False)
+        elif self._route.stateless and not older:
+            owner = ""
         if (pid := os.getpid()) not in self._pools:
             self._pools[pid] = Pool(self._route, *self._limits)
-        key = (tuple(headers.items()), owner, msgspec.json.encode(able))
-        with self._pools[pid].lease(key, headers, able) as link:
+        with self._pools[pid].lease(owner, guest) as link:
             return await work(link)
 
     async def relay(
@@ -227,7 +231,7 @@ class Upstream:
                 yield event
             task.result()
         finally:
-            if event is None or event[0] not in ("question", "result", "error"):
+            if event is None or event[0] not in LAST:
                 task.cancel()
 
 

@@ -1,0 +1,92 @@
+import os
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+from werkzeug.serving import make_server
+
+from mcp_asgi import Server, wsgi_app
+from mcp_asgi.gateway import pool
+from tests.harness import processes
+from tests.harness.wire import MODERN, Wire
+
+LEGACY = "2025-11-25"
+BOTH = (MODERN, LEGACY)
+SAMPLE = {"role": "assistant", "model": "m", "content": {"type": "text", "text": "Hello"}}
+HERE = Path(__file__).parent
+SDK_COMMAND = [sys.executable, str(HERE / "upstreams.py")]
+EVERYTHING = processes.NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js"
+
+
+def crude(habit="plain"):
+    return [sys.executable, "-S", str(HERE / "crude.py"), habit]
+
+
+def new_server(**options):
+    return Server(f"gateway-{os.urandom(4).hex()}", **options)
+
+
+def including(upstream, prefix="", **options):
+    server = new_server()
+    server.include(upstream, prefix, **options)
+    return server
+
+
+def by_header(request):
+    return request.headers.get("x-user") or True
+
+
+@contextmanager
+def serving(server, auth=by_header, **mount_options):
+    """Yield a function that makes a client of the server, as some user."""
+    before = list(pool._open.get(os.getpid(), ()))
+    app = wsgi_app(server, "/mcp", auth=auth, **mount_options)
+    http = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
+    clients = []
+
+    def client(era=MODERN, user="ann", headers=(), **options):
+        headers = ({"X-User": user} if user else {}) | dict(headers)
+        clients.append(Wire(f"http://127.0.0.1:{http.port}/mcp", era, headers, **options))
+        return clients[-1]
+
+    try:
+        yield client
+    finally:
+        for each in clients:
+            each.__exit__()
+        http.shutdown()
+        pool.close([each for each in pool._open.get(os.getpid(), ()) if each not in before])
+
+
+def serve_sdk():
+    return processes.serve("uvicorn", "tests.gateway.upstreams:app", "--factory")
+
+
+def names(client, kind="tools"):
+    return [item["name"] for item in client.request(f"{kind}/list")[kind]]
+
+
+def listen(client, *uris):
+    """Return the stream on which a client of either era hears of changes."""
+    if client.era == MODERN:
+        wanted = {"toolsListChanged": True, "resourceSubscriptions": uris}
+        events = client.start("subscriptions/listen", notifications=wanted)
+        assert events.next()["params"]["notifications"].get("resourceSubscriptions", []) == [*uris]
+        return events
+    for uri in uris:
+        client.request("resources/subscribe", uri=uri)
+    return client.get()
+
+
+def heard(events, method):
+    return next(each for each in iter(events.next, None) if each.get("method") == method)
+
+
+def alive(pid):
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return False
+    return True

@@ -1,0 +1,217 @@
+"""Upstreams that are down, slow, sloppy or wrongly given."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from mcp_asgi import ConfigurationError
+from mcp_asgi.gateway import connection
+from tests.gateway.support import (
+    SDK_COMMAND,
+    alive,
+    crude,
+    heard,
+    including,
+    listen,
+    names,
+    new_server,
+    serve_sdk,
+)
+from tests.gateway.upstreams import sdk_server
+from tests.harness.processes import ROOT, eventually
+from tests.harness.wire import RpcError, text
+
+
+@pytest.fixture
+def closed_url():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://me:hunter2@127.0.0.1:{reserved.getsockname()[1]}/mcp?key=hunter2"
+
+
+def test_upstreams_that_are_down_leave_the_others_up(front, closed_url, tmp_path, caplog):
+    server = including(closed_url, "closed")
+    server.include([tmp_path / "absent", "hunter2"], "absent")
+    server.include(crude("mute"), "mute", wait=0.3)
+    server.include(crude(), "fine")
+    client = front(server)()
+    assert names(client) == ["fine_pid", "fine_hold", "fine_ask"]
+    assert client.value("fine_pid")
+    for name, why in [
+        ("closed", "it cannot be reached"),
+        ("absent", "its command or folder was not found"),
+        ("mute", "it has not started yet"),
+    ]:
+        result = client.call(f"{name}_tool")
+        assert result["isError"]
+        assert text(result) == f"The upstream server {name!r} is unavailable: {why}."
+    assert "it cannot be reached" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_a_lone_upstream_that_is_down_says_so(front, closed_url):
+    with pytest.raises(RpcError, match="cannot be reached"):
+        names(front(including(closed_url))())
+
+
+def test_it_starts_lazily_backs_off_and_announces_its_return(front, tmp_path):
+    starts, mended = tmp_path / "starts", tmp_path / "mended"
+    script = 'echo >> starts; test -e mended && exec "$@"'
+    server = including(["sh", "-c", script, "sh", *crude()], cwd=tmp_path, era="legacy")
+    client = front(server)()
+    assert "tools" in client.request("server/discover")["capabilities"]
+    assert not starts.exists()
+    events = listen(client)
+    for _ in range(30):
+        assert client.call("pid")["isError"]
+    assert len(starts.read_text()) < 10
+    mended.touch()
+    heard(events, "notifications/tools/list_changed")
+    assert client.value("pid")
+
+
+def test_a_call_that_may_have_run_is_not_sent_again(front, tmp_path, monkeypatch):
+    monkeypatch.setenv("APP_SECRET", "s")
+    client = front(including(SDK_COMMAND, env={"GIVEN": "g"}, wait=60))()
+    assert [client.value("variable", name=name) for name in ("GIVEN", "APP_SECRET")] == [
+        "g",
+        "none",
+    ]
+    first = client.value("pid")
+    result = client.call("crash", path=str(tmp_path / "runs"))
+    assert result["isError"] and "may or may not have run" in text(result)
+    assert client.value("pid") != first
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+def test_urls_and_their_subscriptions_come_back_after_a_restart(front, tmp_path):
+    with serve_sdk() as process:
+        ways = [("/mcp", "modern"), ("/mcp", "legacy"), ("/events", "auto")]
+        clients = [front(including(process.url + path, era=era))() for path, era in ways]
+        streams = [listen(client, "notes://1") for client in clients]
+        result = clients[0].call("crash", path=str(tmp_path / "runs"))
+        assert "may or may not have run" in text(result)
+        process.kill()
+        process.start()
+        for client, events in zip(clients, streams, strict=True):
+            eventually(lambda client=client: not client.call("pid").get("isError"), 40)
+            heard(events, "notifications/tools/list_changed")
+            heard(events, "notifications/resources/updated")  # It may have changed meanwhile.
+            client.value("touch", uri="notes://1")
+            heard(events, "notifications/resources/updated")
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("habit", ["plain", "exits", "ignores"])
+def test_sloppy_older_servers(front, habit, monkeypatch):
+    monkeypatch.setattr(connection, "_PROBE_SECONDS", 0.3)
+    client = front(including(crude(habit)))()
+    assert client.request("tools/list")["tools"] == [
+        {"name": name, "inputSchema": {"type": "object"}} for name in ("pid", "hold", "ask")
+    ]
+    assert names(client, "prompts") == names(client, "resources") == []
+    assert client.request("resources/read", uri="made://up")["contents"][0]["text"] == "unlisted"
+
+
+def test_our_own_items_come_first(front):
+    server = including(sdk_server())
+    server.tool(lambda: "ours", name="add")
+    client = front(server)()
+    assert (names(client).count("add"), client.value("add")) == (1, "ours")
+
+
+def test_a_timeout_cancels_the_upstreams_call(front):
+    upstream = sdk_server()
+    client = front(including(upstream, timeout=0.5))()
+    assert text(client.call("hang")) == "Timed out after 0.5 seconds."
+    eventually(lambda: upstream.counts["hanging"] == 0)
+
+
+def test_sessions_are_bounded(front):
+    clients = front(including(crude(), max_sessions=1))
+    first = clients().value("pid")
+    bob = clients(user="bob")
+    assert bob.value("pid") != first
+    eventually(lambda: not alive(first))
+    heard(
+        bob.start("tools/call", name="hold", _meta={"progressToken": 1}), "notifications/progress"
+    )
+    with pytest.raises(RpcError, match="busy with 1 sessions"):
+        clients().call("pid")
+
+
+def test_idle_sessions_end_but_for_the_last(front):
+    clients = front(including(crude(), idle_timeout=0.2))
+    first, last = clients().value("pid"), clients(user="bob").value("pid")
+    eventually(lambda: not alive(first))
+    assert clients(user="bob").value("pid") == last
+
+
+def test_upstreams_stop_with_us_and_a_fork_gets_its_own():
+    script = """
+        import os, sys
+        from contextlib import asynccontextmanager
+        from mcp.server.mcpserver import MCPServer
+        from mcp_asgi import wsgi_app
+        from werkzeug.test import Client
+        from tests.harness.wire import Wire
+        from tests.gateway.support import crude, including
+
+        @asynccontextmanager
+        async def lifespan(_):
+            yield
+            print("ended", flush=True)
+
+        server = including(crude("lingers"))
+        server.include(MCPServer("own", lifespan=lifespan), "own")
+
+        client, wire = Client(wsgi_app(server, "/mcp", auth=None)), Wire("")
+
+        def use():
+            for method in ("tools/list", "tools/call"):
+                message = wire.message(method, name="pid")
+                reply = client.post("/mcp", json=message, headers=wire.headers(message)).json
+            print(reply["result"]["content"][0]["text"], flush=True)
+
+        use()
+        if child := os.fork():
+            os.waitpid(child, 0)
+        use()
+    """
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(script)]
+    output = subprocess.check_output(command, cwd=ROOT, text=True, timeout=90).split()
+    left = [pid for pid in output if pid.isdigit() and alive(pid)]
+    for pid in set(left):
+        os.kill(int(pid), signal.SIGKILL)
+    parents, childs = output[:2]
+    assert output == [parents, childs, "ended", parents, "ended"]
+    assert parents != childs and not left
+
+
+@pytest.mark.parametrize(
+    ("upstream", "options", "message"),
+    [
+        (3, {}, "not a int"),
+        ("", {}, "not empty"),
+        ("localhost:8000/mcp", {}, "starts with http"),
+        ("ws://127.0.0.1/mcp", {}, "starts with http"),
+        ("run 'it", {}, "No closing quotation"),
+        ("run", {"headers": {}}, "headers= is not among its options: cwd, env"),
+        ("run", {"env": {"N": 1}}, "takes strings"),
+        ("run", {"era": "new"}, "era= is"),
+        ("run", {"wait": 0}, "must exceed 0"),
+        ("run", {"prefix": "my tools"}, "a prefix has only"),
+        ("http://127.0.0.1", {"headers": {"X": "a\r\nY: hunter2"}}, "one line"),
+        ("http://127.0.0.1", {"headers": {"X: hunter2": ""}}, "one word"),
+        ("http://127.0.0.1", {"forward_headers": ["Mcp-Session-Id"]}, "belongs to the protocol"),
+        ("http://127.0.0.1", {"headers": {"X": ""}, "forward_headers": "x"}, "is both"),
+    ],
+)
+def test_mistakes_are_named_at_once(upstream, options, message):
+    with pytest.raises(ConfigurationError, match=message) as error:
+        new_server().include(upstream, **options)
+    assert "hunter2" not in str(error.value)
