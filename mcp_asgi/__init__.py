@@ -20,6 +20,7 @@ from mcp_asgi.server.questions import Ask, AskModel, AskRoots, Confirm, Root, Sa
 from mcp_asgi.server.schemas import mcp_header
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports.duplex import Transport, serve
+from mcp_asgi.transports.stdio import serve_stdio
 from mcp_asgi.wsgi import wsgi_app
 
 __all__ = [
@@ -51,5 +52,6 @@ __all__ = [
     "asgi_app",
     "mcp_header",
     "serve",
+    "serve_stdio",
     "wsgi_app",
 ]

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import lru_cache
+from http.cookies import SimpleCookie
 from typing import Any, TypeVar
 
 from asgiref.sync import ThreadSensitiveContext, _restore_context
@@ -30,6 +31,8 @@ T = TypeVar("T")
 class DjangoCaller(Caller):
     """The core is always stepped under Django, so these methods run on the request's thread."""
 
+    vouched = False  # Whether `log_in` gave the user.
+    cookies: SimpleCookie | None = None  # For the response.
     _key_sent: str | None = None
 
     def __init__(
@@ -48,6 +51,7 @@ class DjangoCaller(Caller):
 
     def log_in(self, user: Any) -> None:
         set_user(self.request, user)
+        self.vouched = True
 
     @property
     def secret(self) -> str:

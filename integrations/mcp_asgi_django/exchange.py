@@ -25,6 +25,7 @@ from mcp_asgi_django.caller import DjangoCaller
 class DjangoExchange(WsgiExchange):
     """On ASGI too the view runs on a thread, and `META` is as good as an environ."""
 
+    caller: DjangoCaller
     body: Body | None = None
     runner: Any = None  # Set by our own ASGI handler, which finishes bodies itself.
 
@@ -80,6 +81,13 @@ class DjangoExchange(WsgiExchange):
 
 
 def respond(exchange: DjangoExchange, reply: Reply, body: Body | None = None) -> HttpResponseBase:
+    response = _response(exchange, reply, body)
+    if cookies := exchange.caller.cookies:
+        response.cookies.update(cookies)
+    return response
+
+
+def _response(exchange: DjangoExchange, reply: Reply, body: Body | None) -> HttpResponseBase:
     if body is None:
         return HttpResponse(reply.body, status=reply.status, headers=reply.headers)
     exchange.body, body.after_work = body, lambda: _release(body)

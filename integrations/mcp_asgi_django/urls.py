@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from django.conf import settings
+from django.core.checks import CheckMessage, Error
 from django.db import connections
 from django.http import HttpResponseBase
-from django.urls import URLPattern
+from django.urls import URLPattern, resolve
 from django.urls import path as url_pattern
 from django.utils.module_loading import import_string
 
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
 from mcp_asgi.wsgi import before_guards, guarded_reply, start
-from mcp_asgi_django import rest
+from mcp_asgi_django import checks, rest  # noqa: F401  The first registers the system checks.
 from mcp_asgi_django.exchange import DjangoExchange, respond
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
@@ -33,14 +35,16 @@ def mcp_urls(
         for check in login_checks:
             if refusal := check(request, inner, (), path_params):
                 return refusal
-        exchange.caller.request, exchange.caller.path_params = request, path_params
+        exchange.caller.request = request
+        exchange.caller.path_params = {**exchange.caller.path_params, **path_params}
         return respond(exchange, *start(exchange, endpoint.handle(exchange)))
 
     guarded = decorate(inner, rest.as_decorators(endpoint.guards))
 
     def view_for(route: str) -> Callable[..., HttpResponseBase]:
         def view(request: Any, **path_params: Any) -> HttpResponseBase:
-            exchange = request.mcp_exchange = DjangoExchange(request, route, path_params)
+            params = _all_params(request, path_params)
+            exchange = request.mcp_exchange = DjangoExchange(request, route, params)
             try:
                 if reply := before_guards(endpoint, exchange):
                     return respond(exchange, reply)
@@ -60,10 +64,30 @@ def mcp_urls(
         view.__dict__.update(marks)
         return view
 
-    return [
+    first, *others = [
         url_pattern(each.removeprefix("/"), view_for(route), name=name)
         for each, route, name in endpoint.routes()
     ]
+    return [_Checked(first.pattern, first.callback, name=first.name), *others]
+
+
+class _Checked(URLPattern):
+    """Django lists its checks before it loads the URLconf, but it does ask each pattern."""
+
+    def check(self) -> list[CheckMessage]:
+        try:
+            vars(self.callback)["mcp_endpoint"].server.prepare()
+        except ConfigurationError as error:
+            return [Error(str(error), id="mcp.E003")]
+        return super().check()
+
+
+def _all_params(request: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Middleware may have taken some of the URL's parameters. They still name the tenant."""
+    match = request.resolver_match
+    if match is None or match.route.count("<") <= len(given):
+        return given
+    return resolve(request.path_info, getattr(request, "urlconf", None)).kwargs | given
 
 
 def _login_middleware() -> list[Callable[..., HttpResponseBase | None]]:

@@ -22,6 +22,10 @@ class FlaskCaller(Caller):
         super().__init__(request)
         self.app = app
         self.path_params = request.view_args or {}
+        if request.url_rule is not None and request.url_rule.arguments - self.path_params.keys():
+            # A `url_value_preprocessor` has taken some, but they still say which tenant this is.
+            adapter: Any = app.create_url_adapter(request)
+            self.path_params = {**adapter.match()[1], **self.path_params}
 
     @property
     def user(self) -> Any:

@@ -44,6 +44,9 @@ def mount(
         def view(**path_params: Any) -> Any:
             exchange = request.environ[_EXCHANGE]
             exchange.in_view = True
+            if endpoint.login is not None:
+                # A hook may have put the cookie's user in `g.user`, over the token's.
+                exchange.caller.log_in(exchange.caller.user)
             return guarded_reply(endpoint, exchange, lambda: guarded(**path_params), _respond)
 
         view.__dict__["mcp_route"] = (endpoint, route)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -132,7 +133,12 @@ class Hub:
             if self._flush_lock is None:
                 # Made late: it is held across I/O, so under gevent it must be gevent's kind.
                 self._flush_lock = threading.Lock()
-                atexit.register(self._write)
+                atexit.register(self.try_flush)
+
+    def try_flush(self) -> None:
+        """Write the queue now if that is possible. A failure is logged, and tried again."""
+        with suppress(BackplaneError):
+            self.flush()
 
     def _write_batch(self) -> None:
         batch: list[tuple[Post, float]] = []

@@ -30,6 +30,7 @@ class Call(Job):
 
     timeout: float | None = None
     timed_out = False
+    error: McpError | None = None  # What it ended with, even if that became a result.
     interview: Interview | None = None
 
     def __init__(

@@ -104,11 +104,11 @@ class Caller(Home):
         return f"{len(self.place)}:{self.place}{await self.identity()}"
 
     async def log_name(self) -> str | None:
-        """The user for a log. A bare string may be the API key that a guard returned."""
+        """The user for a log. A bare string may be an API key, so only its digest is shown."""
         name = await self.identity()
-        if self.identify is None and isinstance(self.user, str):
-            return "sha256:" + hashlib.sha256(name.encode()).hexdigest()[:12]
-        return name or None
+        if self.identify is None and not isinstance(self.user, str | tuple):
+            return name or None
+        return "sha256:" + hashlib.sha256(name.encode()).hexdigest()[:12] if name else None
 
     def http_error(self, status: int, detail: object, headers: Mapping[str, str]) -> McpError:
         """Translate an HTTP status with which the host ended the request."""

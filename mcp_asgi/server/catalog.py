@@ -76,6 +76,13 @@ class Shelf:
         self.items = list(items)
         self.guards = {id(guard): guard for item in self.items for guard in item.guards}
         self._pages: dict[tuple[Any, ...], Json] = {}
+        self._at: dict[frozenset[str], Shelf] = {}
+
+    def at(self, names: frozenset[str]) -> "Shelf":
+        """Return the shelf of a mount with these path parameters."""
+        if names not in self._at:
+            self._at[names] = Shelf(self.kind, (item.at(names) for item in self.items))
+        return self._at[names]
 
     def page(self, cursor: str | None, size: int, refused: frozenset[int] = frozenset()) -> Json:
         """Return a page without the items that these guards, given by id, protect."""
@@ -168,13 +175,16 @@ class Catalog:
 
     async def listed(self, kind: Kind, call: Call) -> Shelf:
         """Return our own items and, after them, those of the sources that answer."""
+        shelf = self.shelf(kind)
+        if names := call.caller.path_params:
+            shelf = shelf.at(frozenset(names))
         if not self.sources:
-            return self.shelf(kind)
+            return shelf
         outcomes = await self._ask_all(call, lambda source: source.items(kind, call))
         problems = [outcome for _, outcome in outcomes if isinstance(outcome, McpError)]
         if len(problems) == len(self.sources) and not any(self.items.values()):
             raise problems[0]  # An empty list would hide the reason.
-        items = {item.key: item for item in self.shelf(kind).items}
+        items = {item.key: item for item in shelf.items}
         for offer, outcome in outcomes:
             for item in () if isinstance(outcome, McpError) else map(offer.dressed, outcome):
                 items.setdefault(item.key, item)

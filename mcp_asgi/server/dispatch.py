@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -41,7 +41,6 @@ Method = Callable[[Call], Awaitable[Json]]
 async def dispatch(call: Call, method: Method | None = None) -> Json:
     """Return a request's result, or raise McpError. A transport may bring its own method."""
     server = call.server
-    server.serving = True
     method = method or _METHODS.get(call.method, _unknown)
     if server.hooks:
         method = partial(observe.through, server.hooks, method=method)
@@ -53,6 +52,9 @@ async def dispatch(call: Call, method: Method | None = None) -> Json:
 async def _settled(call: Call, method: Method) -> Json:
     """Turn every way in which a method can end into a result or an McpError."""
     try:
+        if call.server.deferred:
+            call.server.prepare()
+        call.server.serving = True
         if call.server.unchecked:
             call.server.check()
         try:
@@ -69,6 +71,7 @@ async def _settled(call: Call, method: Method) -> Json:
         error = await _explained(call, problem)
     finally:
         call.emit = None
+    call.error = error
     if result := as_result(call.method, error):
         return result
     if call.method.startswith("resources/") and isinstance(error, NotFound):
@@ -224,11 +227,6 @@ async def _run(item: Item, call: Call, method: Method) -> Json:
 async def admit_subscription(uri: str, call: Call) -> None:
     """Raise unless the resource exists and the caller passes its guards."""
     await (await _find("resources", uri, call)).admit(call)
-
-
-async def start_watching(uris: Sequence[str], call: Call) -> None:
-    for source in call.server.catalog.sources:
-        await source.watch(uris, call)
 
 
 _METHODS: dict[str, Method] = {

@@ -36,6 +36,7 @@ class _State(Struct):
     rounds: int = 0
     answers: dict[str, Json] = {}  # By digest.
     asked: dict[str, str] = {}  # The digests of the last round's questions, by key.
+    kept: Json = {}  # What the item itself must know in the next round.
 
 
 class Interview:
@@ -44,6 +45,11 @@ class Interview:
         self._state = _State()
         self._times_asked: Counter[str] = Counter()
         self.open: dict[str, Json] = {}
+
+    @property
+    def kept(self) -> Json:
+        """Notes for the next round. The client can read them, but not change them."""
+        return self._state.kept
 
     async def restore(self, token: str) -> None:
         signer, seconds = await self._signer(), self._call.server.question_timeout

@@ -76,6 +76,10 @@ class Item(ABC):
         item._encode()
         return item
 
+    def at(self, names: frozenset[str]) -> "Item":
+        """Return the item as a mount with these path parameters offers it."""
+        return self
+
     async def admit(self, call: Call) -> None:
         """Raise unless the caller may use this item."""
         for guard in self.guards:

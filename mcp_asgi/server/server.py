@@ -11,7 +11,6 @@ from typing import Any, TypeVar, Unpack, overload
 
 from pydantic import PydanticUserError
 
-from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST, Hub, open_backplane
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Icon
@@ -94,6 +93,7 @@ class Server:
         self._completers: list[Signature] = []
         self.serving = False
         self.unchecked: list[Callable[[], None]] = []
+        self.deferred: list[Callable[[], None]] = []
         self._parents: list[tuple[Server, str, Options]] = []
 
     # Registering
@@ -183,6 +183,17 @@ class Server:
             with suppress(ValueError):
                 self.unchecked.remove(check)
 
+    def defer(self, work: Callable[[], None]) -> None:
+        """Run `work` before the next request, once the app is whole. It must bear repeating."""
+        for server in self._family():
+            server.deferred.append(work)
+
+    def prepare(self) -> None:
+        for work in list(self.deferred):
+            work()
+            with suppress(ValueError):
+                self.deferred.remove(work)
+
     # Changing and combining
 
     def add(self, item: Item) -> None:
@@ -237,9 +248,11 @@ class Server:
             for items in other.catalog.items.values():
                 for item in items.values():
                     self.add(item.included(prefix, options, other.hooks))
+        self.catalog.adopt(other.catalog, prefix, options, other.hooks)
         other._parents.append((self, prefix, options))
         for server in self._family():
             server.unchecked += other.unchecked
+            server.deferred += other.deferred
 
     def _family(self) -> Iterator["Server"]:
         """This server, and all that include it."""
@@ -277,10 +290,9 @@ class Server:
     def _broadcast(self, method: str, uri: str | None = None) -> None:
         self.hub.post(BROADCAST, jsonrpc.encode([method, uri]), CHANGE_SECONDS)
         # A job's process may exit at once, so write now, unless that would hold up a loop.
-        # A failure is logged and tried again: it must not break the view that notified.
+        # A failure must not break the view that notified.
         if asyncio._get_running_loop() is None:
-            with suppress(BackplaneError):
-                self.hub.flush()
+            self.hub.try_flush()
 
 
 def as_server(server: Any) -> Server:

@@ -17,7 +17,7 @@ from mcp_asgi.transports import sessions
 from mcp_asgi.transports.changes import Changes
 from mcp_asgi.transports.exchange import EVENTS, TEXT, UNBUFFERED, Chunks, Exchange, Reply, frame
 from mcp_asgi.transports.legacy import Conversation, Elsewhere, check_batch
-from mcp_asgi.transports.lines import LOST, Address, Follower
+from mcp_asgi.transports.lines import Address, Follower
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import Stream, streams
 
@@ -55,7 +55,7 @@ async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Chang
                         stream.renew()  # The request behind it has just been authenticated.
                     yield frame(entry.data)
                 record = await hub.recall(key)
-                if "open" not in record or stream.gone or (stream.over and not follower.running):
+                if "open" not in record or follower.may_end(stream):
                     break
                 async for message in changes.read_for_session(record):
                     yield frame(message)
@@ -69,7 +69,7 @@ async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Chang
     finally:
         with suppress(RuntimeError):  # The interpreter is exiting, and the record will expire.
             pool("io", 8).submit(hub.use, hub.backplane.take, key, "open")
-    for entry in follower.abandon(LOST):
+    for entry in await follower.abandon():
         yield frame(entry.data)
 
 

@@ -8,11 +8,12 @@ the next is due, which lets a reader tell a slow call from one whose worker has 
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from mcp_asgi.backplane.base import PAGE, START
+from mcp_asgi.backplane.base import PAGE, START, BackplaneError
 from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import McpError, ToolError, Unavailable
@@ -24,6 +25,7 @@ _BEAT_SECONDS = 2
 _PATIENCE_SECONDS = 10
 
 LOST = Unavailable("The server lost track of this call. It may or may not have completed.")
+_CANNOT_WAIT = ToolError("The server cannot keep a stream open to wait for an answer. Try again.")
 NO_ANSWER = ToolError("The question was not answered in time.")
 
 
@@ -118,10 +120,10 @@ class Follower:
         self._hub = hub
         self._cursor = START
 
-    @property
-    def running(self) -> bool:
-        """Whether a handler is at work, as opposed to waiting for an answer."""
-        return any(entry.question is None for entry in self.open.values())
+    def may_end(self, stream: Stream) -> bool:
+        """A stream stays for its open calls. At shutdown it stays only for those that run."""
+        running = any(entry.question is None for entry in self.open.values())
+        return stream.gone or (stream.over and not (running if stream.stopping else self.open))
 
     def expect(self, address: Address) -> None:
         """Count on a call whose entries may not have been stored yet."""
@@ -160,9 +162,15 @@ class Follower:
         data = failed(entry.id, entry.method, error)
         return Entry(entry.id, entry.method, entry.count + 1, data, None)
 
-    def abandon(self, error: McpError) -> list[Entry]:
+    async def abandon(self) -> list[Entry]:
         """Return a last message for each call, when this stream cannot go on."""
-        return [self._ending(entry, error) for entry in list(self.open.values())]
+        endings = []
+        for entry in list(self.open.values()):
+            withdrawn = False  # Only then is it certain that no late answer will run the call.
+            with suppress(BackplaneError):
+                withdrawn = bool(entry.question and await self._hub.take(*entry.question))
+            endings.append(self._ending(entry, _CANNOT_WAIT if withdrawn else LOST))
+        return endings
 
     async def wait(self, stream: Stream) -> bool:
         soonest = min((entry.due or 0 for entry in self.open.values()), default=float("inf"))

@@ -5,16 +5,16 @@ An event's id is `1.<stream>.<number>`.
 
 import re
 import secrets
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.protocol import versions
-from mcp_asgi.protocol.errors import ToolError
 from mcp_asgi.protocol.jsonrpc import Message
 from mcp_asgi.runtime.waiting import Signal, blocking
 from mcp_asgi.transports.exchange import EVENTS, Chunks, Exchange, Reply, frame
 from mcp_asgi.transports.legacy import Conversation, Elsewhere
-from mcp_asgi.transports.lines import LOST, Address, Entry, Follower, Line
+from mcp_asgi.transports.lines import Address, Entry, Follower, Line
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import NoRoom, Stream, streams
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 RETRY_MILLISECONDS = 500
 _EXTRA_SECONDS = 60
 _EVENT_ID = re.compile(r"1\.([0-9a-f]{16})\.([0-9]{1,9})")
-_CANNOT_WAIT = ToolError("The server cannot keep a stream open to wait for an answer. Try again.")
 
 
 def priming(version: str, id: str) -> bytes:
@@ -120,31 +119,21 @@ class _Tail:
 
     async def _without_waiting(self) -> bytes:
         """There is no thread to spare. A client that can poll gets what there is so far."""
-        if not self._polls:
-            return self._frames(self.follower.abandon(_CANNOT_WAIT))
-        hub = self._endpoint.server.hub
-        try:
-            await blocking(hub.flush)
-            # The id again: a client gives up on a response that has none.
-            return await self.catch_up() or priming(
-                versions.POLLING, f"1.{self._name}.{self._sent}"
-            )
-        except BackplaneError:
-            return self._frames(self.follower.abandon(LOST))
+        with suppress(BackplaneError):
+            await blocking(self._endpoint.server.hub.flush)
+            so_far = await self.catch_up()
+            if self._polls:  # The id again: a client gives up on a response that has none.
+                return so_far or priming(versions.POLLING, f"1.{self._name}.{self._sent}")
+        return self._frames(await self.follower.abandon())
 
     async def _chunks(self, stream: Stream) -> Chunks:
         follower = self.follower
-        yield b""
-        try:
-            with stream.watching(self._endpoint.server.hub, follower.log):
-                while True:
-                    if chunk := await self.catch_up():
-                        yield chunk
-                    if not follower.open or stream.gone or (stream.over and not follower.running):
-                        break
-                    if not await follower.wait(stream):
-                        yield b""
-        except BackplaneError:
-            yield self._frames(follower.abandon(LOST))
-        if follower.open and not self._polls:
-            yield self._frames(follower.abandon(_CANNOT_WAIT))
+        with suppress(BackplaneError), stream.watching(self._endpoint.server.hub, follower.log):
+            while True:
+                yield await self.catch_up()
+                if not follower.open or follower.may_end(stream):
+                    break
+                await follower.wait(stream)
+            if self._polls or stream.gone:
+                return  # The client can take it up again, on any worker.
+        yield self._frames(await follower.abandon())
