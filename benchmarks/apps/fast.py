@@ -1,25 +1,39 @@
-"""FastMCP: JSON replies unless a case streams, and no logging of requests."""
+"""FastMCP: JSON replies unless a case streams, and no logging or tracing."""
 
 import asyncio
 import logging
+from contextlib import asynccontextmanager
 
-from fastmcp import Context, FastMCP
-from fastmcp.server import create_proxy
+import fastmcp
+from fastmcp import Client, Context, FastMCP
+from fastmcp.server.providers.proxy import FastMCPProxy
 
 from benchmarks.apps import offer
 
 logging.disable(logging.INFO)
+fastmcp.settings.telemetry_mode = "off"
 
 
 def build(setup):
     if upstream := setup.get("upstream_at"):
-        return create_proxy(upstream)
+        return _proxy(Client(upstream))
     mcp = FastMCP("bench", dereference_schemas=False)
     for name, function, _ in offer.tools(setup["tools"]):
         mcp.tool(function, name=name)
     if not setup["tools"]:
         _basics(mcp)
     return mcp
+
+
+def _proxy(client):
+    """By default a proxy connects anew for each request, which is many times slower."""
+
+    @asynccontextmanager
+    async def connected(server):
+        async with client:
+            yield
+
+    return FastMCPProxy(client_factory=lambda: client, lifespan=connected)
 
 
 def _basics(mcp):
