@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core import checks
-from django.urls import LocalePrefixPattern, Resolver404, URLResolver, get_resolver
+from django.urls import LocalePrefixPattern, Resolver404, URLPattern, URLResolver, get_resolver
 from django.urls.resolvers import RoutePattern
 from django.utils.module_loading import import_string
 
@@ -44,10 +44,22 @@ def _walk(entries: Iterable[Any], above: list[Any]) -> Iterator[Mount]:
             yield Mount(endpoint, [*above, entry.pattern])
 
 
-@checks.register(checks.Tags.urls, "mcp")
-def check_mounts(**_: Any) -> list[checks.CheckMessage]:
-    tests = (_decorators, _shadowed, _login, _language, _prepend_www, _cors)
-    return [message for mount in mounts() for test in tests for message in test(mount)]
+def with_checks(endpoint: Endpoint, patterns: list[URLPattern]) -> list[URLPattern]:
+    """Have Django's check of these patterns run ours.
+
+    A check that is registered as late as the URLconf's import would miss its turn.
+    """
+    first: Any = patterns[0]
+    usual = first.check
+    first.check = lambda: [*usual(), *_check(endpoint)]
+    return patterns
+
+
+def _check(endpoint: Endpoint) -> Iterator[checks.CheckMessage]:
+    for mount in mounts():
+        if mount.endpoint is endpoint:
+            for test in (_decorators, _shadowed, _login, _language, _prepend_www, _cors):
+                yield from test(mount)
 
 
 def _decorators(mount: Mount) -> Iterator[checks.CheckMessage]:
