@@ -10,12 +10,14 @@ from typing import Any
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.views.naming import doc_of, is_view, name_of
 from mcp_asgi.views.operation import JSON, METHODS, Operation
+from mcp_asgi_django.vouching import accept_vouched_users
 
 
 def from_rest_framework(base: Operation, callback: Any, pattern: Any) -> Iterator[Operation]:
     if "format" in base.segments:  # A router's twin of each URL, as in "/orders.json".
         return
     cls, actions = callback.cls, getattr(callback, "actions", None)
+    accept_vouched_users(cls)
     for method in METHODS:
         action = actions.get(method.lower()) if actions else None
         handler = getattr(cls, action or "" if actions else method.lower(), None)

@@ -28,7 +28,6 @@ from mcp_asgi.protocol.errors import ToolError
 from mcp_asgi.server.call import Call
 from mcp_asgi.views.operation import Answer, Outgoing, cookies_can_go, sub_environ
 from mcp_asgi_django.caller import DjangoCaller
-from mcp_asgi_django.users import set_user
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
 # user, session and messages the view shares, or it only dresses a response for a browser.
@@ -55,7 +54,7 @@ class _Request(WSGIRequest):
     mcp_chain: list[Any]
     mcp_outgoing: Outgoing
     mcp_resolved: tuple[Any, str, Any]
-    mcp_vouched: tuple[Any, Any] | None = None
+    mcp_vouched: Any = None  # The user of the mount's own login.
     mcp_error: Exception | None = None
 
     @property
@@ -91,8 +90,6 @@ class _Handler(BaseHandler):
     def resolve_request(self, request: Any) -> Any:
         set_urlconf(getattr(request, "urlconf", settings.ROOT_URLCONF))
         match = request.resolver_match = request.resolve()  # Middleware may have moved it.
-        if request.mcp_vouched is not None and hasattr(match.func, "cls"):
-            _vouch(request, match.func)
         return match
 
     def _get_response(self, request: Any) -> Any:
@@ -114,30 +111,6 @@ def _handler(middleware: tuple[str, ...]) -> _Handler:
     return handler
 
 
-def _vouch(request: Any, callback: Any) -> None:
-    """Give a REST framework view the token's user, unless it can read the token itself.
-
-    If it can, it must: permissions such as django-oauth-toolkit's then check the token's scopes.
-    """
-    from django.contrib.auth.models import AnonymousUser
-    from rest_framework.exceptions import APIException, AuthenticationFailed
-    from rest_framework.request import Request
-
-    set_user(request, AnonymousUser())  # Else session authentication would take the user.
-    view = callback.cls(**callback.initkwargs)
-    request.body  # noqa: B018  Kept, so that an authenticator's look at it leaves it for the view.
-    trial = Request(request, parsers=view.get_parsers())
-    try:
-        if any(each.authenticate(trial) for each in view.get_authenticators()):
-            return
-    except AuthenticationFailed:
-        pass  # It is another kind of token.
-    except APIException:
-        return  # The view will meet the same problem, and report it.
-    request._force_auth_user, request._force_auth_token = request.mcp_vouched
-    set_user(request, request._force_auth_user)
-
-
 def _request(caller: DjangoCaller, chain: list[Any], outgoing: Outgoing) -> _Request:
     outer = caller.request
     environ = sub_environ(outer.META, outgoing)
@@ -152,7 +125,7 @@ def _request(caller: DjangoCaller, chain: list[Any], outgoing: Outgoing) -> _Req
             setattr(request, name, getattr(outer, name))
     if caller.vouched:
         request._cached_user = request._acached_user = caller.user  # For a middleware's subclass.
-        request.mcp_vouched = (caller.user, getattr(outer, "auth", None))
+        request.mcp_vouched = caller.user
     return request  # type: ignore[no-any-return]
 
 

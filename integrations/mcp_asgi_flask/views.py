@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -79,7 +79,8 @@ def _segment(converter: Any) -> Segment:
 class _Visit:
     """In a sub-request's environ, where no client can put it."""
 
-    session: Any
+    session: Any = None
+    confirm: Callable[[Any, str, str], None] | None = None
     arrived_at: str | None = None
     error: BaseException | None = None
 
@@ -88,15 +89,24 @@ def _send(target: tuple[str, str], call: Call, outgoing: Outgoing) -> Answer:
     caller = call.caller
     if not isinstance(caller, FlaskCaller):
         raise ToolError("This tool is a view, which runs only where its app serves the request.")
-    app, found = caller.app, None
+    app, confirmed = caller.app, None
     _install(app)
-    with suppress(HTTPException):
-        adapter: Any = app.create_url_adapter(caller.request)
-        rule, values = adapter.match(outgoing.path, outgoing.method, return_rule=True)
-        found = values if (rule.endpoint, rule.rule) == target else None
-    outgoing.confirm(found)
+
+    def confirm(current: Any, method: str, path: str) -> None:
+        nonlocal confirmed
+        if confirmed != (method, path):
+            found = None
+            with suppress(HTTPException):
+                adapter: Any = app.create_url_adapter(current)
+                rule, values = adapter.match(path, method, return_rule=True)
+                found = values if (rule.endpoint, rule.rule) == target else None
+            outgoing.confirm(found)
+            confirmed = (method, path)
+
+    # Before any middleware, as some serve paths themselves.
+    confirm(caller.request, outgoing.method, outgoing.path)
     environ = sub_environ(caller.request.environ, outgoing)
-    environ |= {"wsgi.input": io.BytesIO(outgoing.body), _VISIT: _Visit(caller.session)}
+    environ |= {"wsgi.input": io.BytesIO(outgoing.body), _VISIT: _Visit(caller.session, confirm)}
     if environ.get("SCRIPT_NAME") and "wsgi_app" in vars(app):
         environ = _before_middleware(app, caller.request.environ, environ)
     answer, cookies = _visit(app, environ, call, outgoing)
@@ -158,7 +168,7 @@ def _before_middleware(app: Flask, outer: Json, environ: Json) -> Json:
         }
 
     def arrives(at: int) -> bool:
-        visit = _Visit(None)
+        visit = _Visit()
         preflight = environ | {"REQUEST_METHOD": "OPTIONS", "PATH_INFO": outer["PATH_INFO"]}
         preflight |= {"CONTENT_LENGTH": "", "QUERY_STRING": "", "wsgi.input": io.BytesIO()}
         with app.app_context():
@@ -184,6 +194,8 @@ def _install(app: Flask) -> None:
         context = make_context(environ)
         if (visit := environ.get(_VISIT)) is not None:
             visit.arrived_at = environ.get("PATH_INFO")
+            if visit.confirm is not None:  # Middleware may have rewritten the path.
+                visit.confirm(context.request, context.request.method, context.request.path)
             # One session, or the outer response would save a stale copy over the view's writes.
             setattr(
                 context, "_session" if hasattr(context, "_session") else "session", visit.session

@@ -33,6 +33,7 @@ from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.exchange import EXCHANGE
 
 _CONNECTION = ("type", "asgi", "http_version", "scheme", "server", "client")
+_CONFIRM = "mcp_asgi.confirm"
 _SESSIONS = "SessionMiddleware"
 _TRIMS = ("include", "exclude", "exclude_unset", "exclude_defaults", "exclude_none")
 
@@ -49,6 +50,15 @@ def expose(
             f"expose() takes the app first, not {app!r}. Include a router in its app before."
         )
     register(server, views, options, lambda view: list(_operations(app, view)))
+    if getattr(app.router.middleware_stack, "func", None) is not _at_router:
+        app.router.middleware_stack = partial(_at_router, app.router.middleware_stack)
+
+
+async def _at_router(router: Any, scope: Scope, receive: Any, send: Any) -> None:
+    """Middleware may have rewritten a sub-request's path, so that it leads elsewhere now."""
+    if confirm := scope.pop(_CONFIRM, None):
+        confirm(scope)
+    await router(scope, receive, send)
 
 
 def _flat(routes: Sequence[Any]) -> Sequence[Any]:
@@ -99,6 +109,7 @@ def _operations(app: Starlette, view: Any) -> Iterator[Operation]:
                     site=app,
                     openapi=partial(_openapi, route, method) if is_api else None,
                     keeps_to_schema=is_api
+                    and route.response_model_by_alias
                     and not any(getattr(route, f"response_model_{each}") for each in _TRIMS),
                 )
 
@@ -152,14 +163,16 @@ def _scope(app: Starlette, caller: StarletteCaller, outgoing: Outgoing) -> _Scop
     outer = caller.request.scope
     scope = _Scope({key: outer[key] for key in _CONNECTION if key in outer})
     root, outside = _root(app, outer)
+    # `FastAPI(root_path=...)` leaves the prefix out of the path, and guards go by what they see.
+    path = (root if outer["path"].startswith(root + "/") else "") + outgoing.path
     headers = [each for each in outer["headers"] if is_forwarded(each[0].decode("latin-1"))]
     headers += [(name.encode(), value.encode()) for name, value in outgoing.headers.items()]
     scope.update(
         outside,
         method=outgoing.method,
         root_path=root,
-        path=root + outgoing.path,
-        raw_path=quote(root + outgoing.path).encode(),
+        path=path,
+        raw_path=quote(path).encode(),
         query_string=outgoing.query.encode(),
         headers=headers,
         state=dict(outer.get("state", {})),
@@ -199,8 +212,17 @@ async def _send(app: Starlette, target: Any, call: Call, outgoing: Outgoing) -> 
     if not isinstance(caller, StarletteCaller):
         raise ToolError("This tool is a view, which runs only where its app serves the request.")
     scope = _scope(app, caller, outgoing)
-    found = _resolve(app.routes, dict(scope))
-    outgoing.confirm(found[1] if found and found[0] == target else None)
+    confirmed = None
+
+    def confirm(current: Scope) -> None:
+        nonlocal confirmed
+        if confirmed != (where := (current["method"], current.get("root_path"), current["path"])):
+            found = _resolve(app.routes, dict(current))
+            outgoing.confirm(found[1] if found and found[0] == target else None)
+            confirmed = where
+
+    confirm(scope)  # Before any middleware, as some serve paths themselves.
+    scope[_CONFIRM] = confirm
     client = _Client(call, outgoing)
     try:
         await app(scope, client.receive, client.send)

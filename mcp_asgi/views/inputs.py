@@ -18,6 +18,9 @@ from mcp_asgi.views.operation import FORM, MULTIPART, Operation, Outgoing
 
 Place = Literal["path", "query", "body"]
 
+# Routers and views rely on a web server to keep URLs short.
+MAX_SEGMENT, MAX_QUERY = 2000, 65536
+
 _ACCEPT = "application/json, */*;q=0.1"
 # Control characters, and segments that are empty or would climb if anything normalised them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.?($|[/\\])|(^|[/\\])[/\\]|^$")
@@ -185,6 +188,8 @@ class Inputs:
             values[name] = (value, text, name in fixed)
         path = operation.path.format_map({name: each[1] for name, each in values.items()})
         query = urlencode(list(self._pairs(parts["query"]))) if parts["query"] else ""
+        if len(query) > MAX_QUERY:
+            raise InvalidArguments([((), f"make a query string of over {MAX_QUERY} characters")])
         headers, body = {"accept": _ACCEPT}, b""
         if parts["body"] or (self.described.body is not None and self.described.body_required):
             headers["content-type"], body = self._encode(parts["body"].get(None, parts["body"]))
@@ -217,6 +222,8 @@ def _unfit_for_path(value: Any, field: Field) -> str | None:
     types, problem = _PATH_TYPES.get(kind if isinstance(kind, str) else None, _SCALAR)
     if not isinstance(value, types) or (kind == "number" and abs(value) > 1e300):  # type: ignore[arg-type]
         return problem
+    if len(_text(value)) > MAX_SEGMENT:
+        return f"This goes in a URL, so it can have {MAX_SEGMENT} characters at most"
     if isinstance(value, str) and (_UNSAFE.search(value) or _UNSAFE.search(unquote(value))):
         return (
             "This goes in a URL, so it cannot have empty, '.' or '..' parts or control characters"

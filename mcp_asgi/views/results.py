@@ -44,8 +44,8 @@ class Results:
     def render(self, answer: Answer, outgoing: Outgoing, call: Call) -> Json:
         """Errors are raised, so that the host's transaction rolls back."""
         status, kind = answer.status, answer.headers.get("content-type", "").lower()
-        if answer.error is not None and status < 500:  # Its page may be a debugging one.
-            raise answer.error
+        if answer.error is not None and (status < 500 or isinstance(answer.error, ToolError)):
+            raise answer.error  # The host's page for it may be a debugging one.
         if answer.error is not None or status == 500:
             raise ViewFailed(f"{outgoing.method} {outgoing.path!r}: {status}") from answer.error
         if status >= 400 or (status >= 300 and _asks_for_login(answer, outgoing)):

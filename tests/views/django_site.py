@@ -18,6 +18,7 @@ def staff_only(get_response):
     def middleware(request):
         if request.path_info.startswith("/staff") and request.user.username != "ada":
             return HttpResponseForbidden("Staff only.")
+        request.path_info = request.path_info.replace("/items/every", "/items/all")
         return get_response(request)
 
     return middleware
@@ -33,6 +34,8 @@ settings.configure(
         "django.contrib.auth",
         "django.contrib.contenttypes",
         "django.contrib.sessions",
+        "oauth2_provider",
+        "mcp_asgi_django",
     ],
     MIDDLEWARE=[
         "django.middleware.gzip.GZipMiddleware",

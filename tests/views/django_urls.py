@@ -1,4 +1,5 @@
 import itertools
+from datetime import UTC, datetime
 from functools import partial
 
 from django import forms
@@ -16,6 +17,8 @@ from django.views.decorators.vary import vary_on_cookie
 from django.views.generic import FormView
 from ninja import Form, NinjaAPI, Router, Schema
 from ninja.security import django_auth
+from oauth2_provider.contrib import rest_framework as toolkit
+from oauth2_provider.models import AccessToken
 from rest_framework import authentication, filters, pagination, permissions, routers, serializers
 from rest_framework.decorators import action, api_view, authentication_classes, parser_classes
 from rest_framework.parsers import MultiPartParser
@@ -195,6 +198,28 @@ class Keyed(APIView):
         self.permission_denied(request, "Not yours.")
 
 
+class Ledger(APIView):
+    authentication_classes = (authentication.SessionAuthentication, toolkit.OAuth2Authentication)
+    permission_classes = (toolkit.IsAuthenticatedOrTokenHasScope,)
+    required_scopes = ("write",)
+
+    def get(self, request):
+        return Response(request.user.username)
+
+
+@mcp.tool
+def issue(user: str, scope: str) -> None:
+    """Store a token whose text is its user's name, and which is good for the endpoint alone."""
+    AccessToken.objects.all().delete()
+    AccessToken.objects.create(
+        user=User.objects.get(username=user),
+        token=user,
+        scope=scope,
+        expires=datetime(2999, 1, 1, tzinfo=UTC),
+        resource=["http://127.0.0.1/token/mcp"],
+    )
+
+
 @api_view(["POST"])
 @authentication_classes([])
 @parser_classes([MultiPartParser])
@@ -244,7 +269,7 @@ def signals() -> dict:
 # Before `urlpatterns` exists, on purpose.
 expose_plain(partial(expose, mcp), globals() | {"signup": SignupView}, login_required)
 expose(mcp, write, later, cached, localised, "old:year")
-expose(mcp, GroupViewSet, Keyed, upload, get_pet, put_pet, name_pet)
+expose(mcp, GroupViewSet, Keyed, Ledger, upload, get_pet, put_pet, name_pet)
 expose(mcp, TeamViewSet, actions=["list", "create", "partial_update"])
 
 
@@ -280,6 +305,7 @@ urlpatterns = [
     path("old/", include(([re_path(r"^(?P<year>[0-9]{4})/$", archive, name="year")], "old"))),
     path("rest/", include(router.urls)),
     path("keyed", Keyed.as_view()),
+    path("ledger", Ledger.as_view()),
     path("upload", upload),
     path("ninja/", api.urls),
     *i18n_patterns(path("localised", localised)),

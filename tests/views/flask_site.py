@@ -176,6 +176,7 @@ def walled():
 
 def wall(inner):
     def middleware(environ, start_response):
+        environ["PATH_INFO"] = environ["PATH_INFO"].replace("/items/every", "/items/all")
         refusal = Response("Walled off.", 409)
         return (refusal if environ["PATH_INFO"] == "/walled" else inner)(environ, start_response)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, BackgroundTasks, Cookie, Depends, FastAPI, Form, Header, Query
 from pydantic import BaseModel
@@ -41,6 +41,15 @@ async def staff_only(request, call_next):
     if request.url.path.endswith("/staff") and request.user.display_name != "ada":
         return PlainTextResponse("Staff only.", 403)
     return await call_next(request)
+
+
+def rewriting(app):
+    async def middleware(scope, receive, send):
+        if scope.get("path") == "/items/every":
+            scope = scope | {"path": "/items/all"}
+        await app(scope, receive, send)
+
+    return middleware
 
 
 async def log_in(request):
@@ -148,6 +157,7 @@ def site(kind):
         Middleware(SessionMiddleware, secret_key="views"),
         Middleware(AuthenticationMiddleware, backend=FromSession()),
         Middleware(BaseHTTPMiddleware, dispatch=staff_only),
+        Middleware(rewriting),
     ]
     app, mcp = kind(debug=True, routes=routes, middleware=middleware), Server("views")
     views = globals() | {"order": Order}
@@ -209,9 +219,23 @@ async def by_form(name: Annotated[str, Form()], request: Request):
     return [name, request.headers["x-key"]]
 
 
+class Filters(BaseModel):
+    sizes: list[int] = []
+    colour: Literal["red", "blue"] = "red"
+
+
+inner = FastAPI()
+
+
+@inner.get("/shelves/{shelf}")
+def shelf(shelf: Literal["top", "low"], filters: Annotated[Filters, Query()], request: Request):
+    return [shelf, filters.sizes, filters.colour, request.url.path]
+
+
 api, api_mcp = site(FastAPI)
+api.mount("/inner", inner)
 api.include_router(things, prefix="/v1", dependencies=[Depends(key)])
-expose(api, api_mcp, find_things, put_thing, "total", "/v1/things/form")
+expose(api, api_mcp, find_things, put_thing, shelf, "total", "/v1/things/form")
 api_mcp.tool(lambda: events, name="events")
 
 
@@ -220,6 +244,8 @@ def nested(app):
     outer = Starlette(routes=[Mount("/outer/{region}", app)])
 
     async def either(scope, receive, send):
+        if (b"x-proxied", b"yes") in scope.get("headers", ()):
+            scope["root_path"] = "/proxy"  # As `FastAPI(root_path=...)` does: not in the path.
         await (outer if scope.get("path", "").startswith("/outer") else app)(scope, receive, send)
 
     return asgi_prefix(either)

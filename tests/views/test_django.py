@@ -88,6 +88,14 @@ def test_rest_frameworks_guards(visit):
     assert visit(token="bob").value("keyed_post", body={"a": 1}) == [{"a": 1}, "read by the view"]
 
 
+def test_the_toolkits_permissions_check_a_tokens_scopes(visit):
+    assert visit("ada").value("ledger") == "ada"
+    for scope, passes in (("read", False), ("read write", True)):
+        assert not visit().call("issue", user="ada", scope=scope).get("isError")
+        assert visit(token="ada").call("ledger").get("isError", False) != passes
+    assert "permission" in failure(visit(token="bob"), "ledger")  # Not one of the toolkit's.
+
+
 def test_a_multipart_form_without_a_serializer(visit):
     sent = {"a": "1\r\n--x", "b": "é"}
     assert visit().value("upload", body=sent) == sent

@@ -106,7 +106,7 @@ def test_an_argument_reaches_no_other_path(visit):
     wire = visit("ada")
     for name in ("", ".", "..", "../staff", "%2e%2e", "..%2Fstaff", "a\\..\\b", "/a", "a\nb"):
         assert "This goes in a URL" in failure(wire, "item", name=name), name
-    for name in ("all", "a/secret", "a/b", "a/"):
+    for name in ("all", "every", "a/secret", "a/b", "a/"):  # Middleware rewrites "every".
         assert "no URL for that name" in failure(wire, "item", name=name), name
     for name in (None, ["a"], {"a": 1}):
         assert "- name: " in failure(wire, "item", name=name)
@@ -115,6 +115,8 @@ def test_an_argument_reaches_no_other_path(visit):
     assert wire.value("download", file="a/b.txt") == {"file": "a/b.txt"}
     assert "This goes in a URL" in failure(wire, "download", file="a/../../staff")
     assert "no URL" in failure(wire, "order", tenant="a", number=-1)
+    assert "2000 characters" in failure(wire, "item", name="a" * 2001)
+    assert "query string" in failure(wire, "echo", id=1, body_id="a", tags=["a" * 70_000])
 
 
 def test_the_mounts_tenant_cannot_be_overridden(visit):

@@ -65,6 +65,19 @@ def test_in_an_app_that_is_mounted_in_another(visit):
     assert visit("ada", path="/outer/eu/mcp").value("whoami")["path"] == "/outer/eu/whoami"
 
 
+def test_a_root_path_that_is_not_in_the_path(visit):
+    assert visit("ada", headers={"X-Proxied": "yes"}).value("whoami")["path"] == "/whoami"
+
+
+def test_a_route_of_a_mounted_app_with_a_query_model(visit):
+    wire = visit()
+    properties = tools(wire)["shelf"]["inputSchema"]["properties"]
+    assert list(properties) == ["shelf", "sizes", "colour"]
+    assert properties["shelf"]["enum"] == ["top", "low"]
+    found = wire.value("shelf", shelf="top", sizes=[1, 2])
+    assert found == ["top", [1, 2], "red", "/inner/shelves/top"]
+
+
 def test_the_official_client_accepts_the_results(view_sites):
     url = view_sites("fastapi").url + "/mcp"
 
