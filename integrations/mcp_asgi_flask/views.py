@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Unpack
 from urllib.parse import unquote
 
-from flask import Flask, Response, after_this_request, got_request_exception, request
+from flask import Flask, Response, after_this_request, g, got_request_exception, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.test import run_wsgi_app
 
@@ -81,6 +81,7 @@ class _Visit:
 
     session: Any = None
     confirm: Callable[[Any, str, str], None] | None = None
+    user: Any = None  # That of the mount's own login.
     arrived_at: str | None = None
     error: BaseException | None = None
 
@@ -123,9 +124,9 @@ def _visit(app: Flask, environ: Json, call: Call, outgoing: Outgoing) -> tuple[A
     context = app.app_context()
     context.push()
     try:
-        context.g.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
+        g.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
         if user is not None:
-            context.g.user = context.g._login_user = _in_this_context(app, user)
+            visit.user = g.user = g._login_user = _in_this_context(app, user)
         body, status, headers = run_wsgi_app(app, environ)
         try:
             answer.status = int(status[:3])
@@ -136,7 +137,7 @@ def _visit(app: Flask, environ: Json, call: Call, outgoing: Outgoing) -> tuple[A
         finally:
             getattr(body, "close", bool)()
         answer.error = visit.error
-        answer.user = context.g.get("user") or context.g.get("_jwt_extended_jwt") or None
+        answer.user = g.get("user") or g.get("_jwt_extended_jwt") or None
         return answer, headers.getlist("Set-Cookie")
     finally:
         context.pop(visit.error or sys.exception())
@@ -188,7 +189,7 @@ def _before_middleware(app: Flask, outer: Json, environ: Json) -> Json:
 def _install(app: Flask) -> None:
     if "mcp_asgi.prefixes" in app.extensions:
         return
-    make_context = app.request_context
+    make_context, dispatch = app.request_context, app.dispatch_request
 
     def request_context(environ: Json) -> Any:
         context = make_context(environ)
@@ -202,7 +203,13 @@ def _install(app: Flask) -> None:
             )
         return context
 
-    app.request_context = request_context  # type: ignore[method-assign]
+    def dispatch_request(*args: Any) -> Any:
+        visit = request.environ.get(_VISIT)
+        if visit is not None and visit.user is not None:
+            g.user = g._login_user = visit.user  # A hook may have looked in the session instead.
+        return dispatch(*args)
+
+    vars(app).update(request_context=request_context, dispatch_request=dispatch_request)
     if csrf := app.extensions.get("csrf"):
         csrf.protect = partial(_protect, csrf.protect)
     got_request_exception.connect(_note_error, app)

@@ -41,7 +41,7 @@ def find_user(name):
 
 @app.before_request
 def staff_only():
-    g.path = request.path
+    g.path, g.user = request.path, session.get("_user_id") and current_user
     if request.path.startswith("/staff") and current_user.get_id() != "ada":
         abort(403, "Staff only.")
 
@@ -156,7 +156,7 @@ class Motto(MethodView):
     decorators = (login_required,)
 
     def get(self, text):
-        return current_user.motto
+        return g.user.motto
 
     def put(self, text):
         current_user.motto = text

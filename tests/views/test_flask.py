@@ -21,6 +21,8 @@ def test_a_view_has_its_own_g_and_teardown(visit):
 def test_changes_to_a_token_user_are_saved(visit):
     assert visit(token="ada").value("motto_put", text="Onward") == "Done."
     assert visit("ada").value("motto_get", text="-") == "Onward"
+    # It reads `g.user`, which a hook has set from the session.
+    assert visit(token="ada").value("motto_get", text="-") == "Onward"
 
 
 def test_converters(visit):
