@@ -19,6 +19,7 @@ if find_spec("mcp") is None:
     raise ConfigurationError("Including another kind of server needs the extra mcp-asgi[gateway].")
 
 from mcp_asgi.gateway.bridging import bridge
+from mcp_asgi.gateway.pool import stop
 from mcp_asgi.gateway.upstream import current_request, current_user, include
 
-__all__ = ["bridge", "current_request", "current_user", "include"]
+__all__ = ["bridge", "current_request", "current_user", "include", "stop"]

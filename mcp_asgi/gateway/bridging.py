@@ -11,6 +11,8 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.context import Context
 from mcp_asgi.server.server import Server
 
+_WAIT_SECONDS = 25  # `npx` may have to download a server, and many clients list only once.
+
 
 def bridge(
     url: str | None = None,
@@ -33,7 +35,7 @@ def bridge(
             raise ConfigurationError("The bridge's URL must start with http:// or https://.")
         _pass_instructions(server, include(server, url, "", {}, headers=headers))
     for prefix, (upstream, settings) in read_config(Path(config)).items() if config else ():
-        server.include(upstream, prefix, **settings)
+        server.include(upstream, prefix, wait=_WAIT_SECONDS, **settings)
     return server
 
 

@@ -18,6 +18,11 @@ _SECTIONS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp.ser
 _URLS = ("url", "serverUrl", "httpUrl")
 # By name, in lower case and without punctuation. None leaves it to be found out.
 _TRANSPORTS = {"": None, "remote": None, "sse": "sse", "http": None, "streamablehttp": "http"}
+_FILTERS = {
+    "includeTools": "tools",
+    "excludeTools": "exclude_tools",
+    "disabledTools": "exclude_tools",
+}
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 
 
@@ -35,6 +40,7 @@ def read_config(path: Path) -> dict[str, tuple[Any, Json]]:
             if not prefix or prefix in found:
                 raise ValueError("its name must have letters or digits that no other has")
             upstream, settings = _Entry(entry, path).read()
+            settings |= {ours: entry[key] for key, ours in _FILTERS.items() if key in entry}
         except ValueError as error:
             raise ConfigurationError(f"{path}, server {name!r}: {error}.") from None
         if _is_this_bridge(upstream, path):

@@ -245,10 +245,11 @@ class Connection:
 
     async def follow(self, uris: Collection[str]) -> None:
         """Hear of changes to the lists, and to these resources."""
-        new = set(uris) - self._subscribed
-        self._subscribed |= new
+        new, old = set(uris) - self._subscribed, self._subscribed - set(uris)
+        self._subscribed = set(uris)
         if not self.modern:
-            await asyncio.gather(*(self._upkeep("resources/subscribe", {"uri": u}) for u in new))
+            for method, some in [("resources/subscribe", new), ("resources/unsubscribe", old)]:
+                await asyncio.gather(*(self._upkeep(method, {"uri": uri}) for uri in some))
         elif new or self._listener is None:
             wanted: Json = {f"{group}ListChanged": True for group in GROUPS}
             wanted["resourceSubscriptions"] = sorted(self._subscribed)

@@ -7,7 +7,9 @@ with their own verifier. Checks inside the object then find the token where they
 import asyncio
 import contextvars
 import os
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -97,6 +99,21 @@ class Embedded(Target):
         # `await ctx.elicit(...)`, which most existing servers use, works only in a session.
         return [(self._open, "legacy" if era == "auto" else era)]
 
+    @asynccontextmanager
+    async def around_call(self) -> AsyncIterator[None]:
+        """Under Django the async ORM runs on the request's thread, which a question outlasts."""
+        if "mcp_asgi_django" not in sys.modules:
+            yield
+            return
+        thread = _CallThread(1, "mcp-asgi-upstream")
+        # It is never left, so that tasks which the handler has started can go on.
+        await sys.modules["asgiref.sync"].ThreadSensitiveContext(executor=thread).__aenter__()
+        try:
+            yield
+        finally:
+            if thread.used:
+                thread.submit(sys.modules["django.db"].connections.close_all)
+
     async def asks_in_rounds(self, tool: str) -> bool:
         found = None
         if isinstance(self._server, MCPServer):
@@ -127,6 +144,14 @@ class Embedded(Target):
         if lifespan := self._lifespans.pop(os.getpid(), None):
             lifespan.ending.set()
             await asyncio.wait([lifespan.task])
+
+
+class _CallThread(ThreadPoolExecutor):
+    used = False
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        self.used = True
+        return super().submit(fn, *args, **kwargs)
 
 
 class _Lifespan:

@@ -50,6 +50,8 @@ def reason(problem: BaseException) -> str:
             return "its TLS certificate is not trusted"
         case httpx2.ConnectError() | httpx2.ConnectTimeout():
             return "it cannot be reached"
+        case UpstreamError() as ours:
+            return ours.message
         case TimeoutError():
             return "it did not answer in time"
         case FileNotFoundError():

@@ -78,6 +78,7 @@ class Pool:
     async def close(self) -> None:
         if self._sweeper is not None:
             self._sweeper.cancel()
+            self._sweeper = None
         while self._links:
             self._links.popitem()[1][1].cancel()
         if self._tasks:
@@ -96,4 +97,7 @@ def close(pools: Sequence[Pool]) -> None:
             asyncio.run_coroutine_threadsafe(together(), background_loop()).result(_STOP_SECONDS)
 
 
-atexit.register(lambda: close(_open.get(os.getpid(), ())))
+@atexit.register
+def stop() -> None:
+    """End this process's upstreams and wait for that. It happens by itself at a normal exit."""
+    close(_open.get(os.getpid(), ()))

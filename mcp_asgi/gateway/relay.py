@@ -50,9 +50,9 @@ def lacking(question: Json, capabilities: Json) -> Json | None:
 def abilities(call: Call) -> Json:
     """The part of a client's capabilities that can be passed through, in one spelling."""
     has, found = call.capabilities, dict[str, Any]()
-    modes = {"form": Ask(""), "url": Ask("", url="-")}
-    if elicitation := {mode: {} for mode, ask in modes.items() if not ask.missing(has)}:
-        found["elicitation"] = elicitation
+    for mode, question in {"form": Ask(""), "url": Ask("", url="-")}.items():
+        if not question.missing(has):
+            found.setdefault("elicitation", {})[mode] = {}
     if not AskModel("").missing(has):
         found["sampling"] = {"tools": {}} if "tools" in has["sampling"] else {}
     if not AskRoots().missing(has):

@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from ssl import SSLContext
@@ -17,7 +18,8 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from mcp_asgi.gateway.errors import TurnedAway
+from mcp_asgi.gateway.errors import TurnedAway, UpstreamError
+from mcp_asgi.runtime.threads import gevent_active
 
 Era = Literal["auto", "legacy", "modern"]
 Headers = Mapping[str, str]
@@ -25,9 +27,15 @@ Headers = Mapping[str, str]
 Opener = Callable[[Headers, Callable[[], None]], AbstractAsyncContextManager[Any]]
 
 MAX_EVENT_BYTES = 64 * 2**20
+# The command's words are arguments, never script. The SDK makes it lead a process group.
+_TETHER = """(while kill -0 $PPID && kill -0 $$; do sleep 1 || exit; done; kill -TERM -$$) \\
+</dev/null >/dev/null 2>&1 & exec "$@"
+"""
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_OUR_HEADERS = re.compile(r"mcp-.*|content-(length|type)|transfer-encoding|connection|accept")
+_OUR_HEADERS = re.compile(
+    r"mcp-(session-id|protocol-version|method|name|param-.*)|content-length|transfer-encoding"
+)
 
 
 class Target(ABC):
@@ -43,6 +51,9 @@ class Target(ABC):
 
     async def admit(self, headers: Headers) -> None:  # noqa: B027
         """Raise unless the upstream's own guards let this request through."""
+
+    def around_call(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     async def asks_in_rounds(self, tool: str) -> bool:
         """Whether a tool is known to work in the modern era alone."""
@@ -76,8 +87,22 @@ class Command(Target):
         return [(self._open, era), (self._open, "legacy")][: 2 if era == "auto" else 1]
 
     def _open(self, headers: Headers, dead: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
+        if gevent_active():
+            raise UpstreamError("gevent does not let a background thread start a command")
         # A replaced sys.stderr may have no file descriptor to hand down.
-        return stdio_client(self._parameters, sys.__stderr__ or sys.stderr)
+        return stdio_client(_tethered(self._parameters), sys.__stderr__ or sys.stderr)
+
+
+def _tethered(parameters: StdioServerParameters) -> StdioServerParameters:
+    """Make a command end with this process, even if a signal gives that no time to clean up."""
+    env, program = parameters.env or {}, parameters.command
+    if not os.path.exists("/bin/sh") or not all(map(str.isidentifier, env)):
+        return parameters  # A shell would drop a variable with any other name.
+    path = os.path.join(parameters.cwd or "", program) if os.sep in program else program
+    if shutil.which(path, path=env.get("PATH")) is None:
+        return parameters  # So that it fails with the real reason.
+    args = ["-c", _TETHER, "sh", program, *parameters.args]
+    return parameters.model_copy(update={"command": "/bin/sh", "args": args})
 
 
 def split(line: str) -> list[str]:

@@ -28,7 +28,7 @@ from mcp_asgi.protocol.versions import STATELESS
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import soon, spawn
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Kind, Options
+from mcp_asgi.server.items import Kind, Options, as_tuple
 from mcp_asgi.server.server import Server
 
 logger = logging.getLogger("mcp_asgi")
@@ -105,6 +105,8 @@ class Upstream:
         *,
         era: Era = "auto",
         shared: bool = False,
+        tools: Sequence[str] | None = None,
+        exclude_tools: Sequence[str] = (),
         timeout: float | None = None,
         wait: float = 10,
         max_sessions: int | None = None,
@@ -116,6 +118,8 @@ class Upstream:
             raise ValueError("timeout=, wait=, max_sessions= and idle_timeout= must exceed 0")
         if shared and isinstance(target, Embedded):
             raise ValueError("shared= is for a command or a URL. A server object runs once anyway")
+        self._only = None if tools is None else as_tuple(tools)
+        self._excluded = as_tuple(exclude_tools)
         self.timeout, self.remote = timeout, target.remote
         self._server, self._target, self._shared = server, target, shared
         title = f"The upstream server {name!r}" if name else "The upstream server"
@@ -147,19 +151,22 @@ class Upstream:
         async def watch(link: Link) -> None:
             await link.watch([uri for uri in uris if await _look_up(link, "resources", uri, False)])
 
-        await self._with_link(call, watch)
+        # On a shared link, one user's subscriptions would crowd out another's.
+        await _in_background(self._using(call, watch, call.caller.user, personal=bool(uris)))
 
     async def instructions(self, call: Call) -> Any:
         connection = await self._with_link(call, Link.connection)
         return connection.introduction.get("instructions")
 
     def _item(self, kind: Kind, entry: Json, call: Call) -> Remote | None:
+        name = entry.get("name")
+        unwanted = name in self._excluded or (self._only is not None and name not in self._only)
+        if kind == "tools" and unwanted:
+            return None
         try:
             return Remote(self, kind, entry, call.version)
         except ValueError as error:
-            _warn_once(
-                f"{quoted(entry.get('name'))} of {self._target.place!r} is left out: {error}."
-            )
+            _warn_once(f"{quoted(name)} of {self._target.place!r} is left out: {error}.")
             return None
 
     def _changed(self, group: str, uri: str | None) -> None:
@@ -188,7 +195,9 @@ class Upstream:
     async def _with_link(self, call: Call, work: Callable[[Link], Awaitable[T]]) -> T:
         return await _in_background(self._using(call, work, call.caller.user))
 
-    async def _using(self, call: Call, work: Callable[[Link], Awaitable[T]], user: Any) -> T:
+    async def _using(
+        self, call: Call, work: Callable[[Link], Awaitable[T]], user: Any, personal: bool = False
+    ) -> T:
         """An older server keeps state for its one client, so each user gets a session."""
         headers = self._headers(call)
         _served.set((call.caller.request, user))
@@ -197,7 +206,7 @@ class Upstream:
         owner, guest = await call.caller.owner(), Guest(headers, abilities(call), older)
         if self._shared:
             owner, guest = "", Guest(headers, _EVERY_ABILITY, older=False)
-        elif self._route.stateless and not older:
+        elif self._route.stateless and not older and not personal:
             owner = ""
         if (pid := os.getpid()) not in self._pools:
             self._pools[pid] = Pool(self._route, *self._limits)
@@ -219,7 +228,8 @@ class Upstream:
         async def run(link: Link) -> None:
             self._open_calls.add(relay)
             try:
-                await relay.run(exchange(link, relay))
+                async with self._target.around_call():
+                    await relay.run(exchange(link, relay))
             finally:
                 self._open_calls.discard(relay)
 

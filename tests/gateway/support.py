@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ LEGACY = "2025-11-25"
 BOTH = (MODERN, LEGACY)
 SAMPLE = {"role": "assistant", "model": "m", "content": {"type": "text", "text": "Hello"}}
 HERE = Path(__file__).parent
+COMMAND = [sys.executable, "-c", "from mcp_asgi.cli import main; main()"]
 SDK_COMMAND = [sys.executable, str(HERE / "upstreams.py")]
 EVERYTHING = processes.NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js"
 
@@ -85,8 +87,6 @@ def heard(events, method):
 
 
 def alive(pid):
-    try:
-        os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return False
-    return True
+    """In a container, nobody may ever collect an orphan that has ended."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return state.strip()[:1] not in (b"", b"Z")

@@ -93,6 +93,12 @@ def test_environment_and_folder(write, tmp_path):
     }
 
 
+def test_a_clients_filters_apply(write):
+    entry = {"url": URL, "includeTools": ["a", "b"], "disabledTools": ["b"]}
+    _, settings = read_config(write({"mcpServers": {"a": entry}}))["a"]
+    assert (settings["tools"], settings["exclude_tools"]) == (["a", "b"], ["b"])
+
+
 def test_the_bridges_own_entry_is_left_out(write):
     own = {"command": "mcp-asgi", "args": ["bridge", "--config", str(write({}))]}
     assert [*read_config(write({"mcpServers": {"all": own, "a": {"url": URL}}}))] == ["a"]

@@ -11,13 +11,12 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp_types import ElicitResult
 
-from tests.gateway.support import BOTH, EVERYTHING, HERE, SAMPLE, heard, listen, names
+from tests.gateway.support import BOTH, COMMAND, EVERYTHING, HERE, SAMPLE, heard, listen, names
 from tests.harness import processes
 from tests.harness.processes import ROOT
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept, text
 
 SITE = "tests.gateway.django_site"
-BRIDGE = [sys.executable, "-c", "from mcp_asgi.cli import main; main()", "bridge"]
 
 
 @pytest.fixture(scope="module")
@@ -115,7 +114,7 @@ def test_updates_from_server_everything(site, era):
 
 
 def bridge_to(site):
-    return [*BRIDGE, site.both + "/mcp", "--header", f"Cookie: {site.ann['Cookie']}"]
+    return [*COMMAND, "bridge", site.both + "/mcp", "--header", f"Cookie: {site.ann['Cookie']}"]
 
 
 @pytest.mark.parametrize("era", BOTH)

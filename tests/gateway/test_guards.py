@@ -171,7 +171,7 @@ def test_a_server_object_can_be_mounted_as_it_is():
 
 @pytest.mark.parametrize("path", ["/mcp", "/events"])
 def test_credentials_are_forwarded_only_on_request(front, sdk_url, path):
-    server = including(sdk_url + path, "plain", headers={"X-Key": "ours"})
+    server = including(sdk_url + path, "plain", headers={"X-Key": "ours", "Accept": "text/plain"})
     server.include(sdk_url + path, "asked", forward_headers=["Authorization"])
     clients = front(server)
     for token in ("one", "two"):
@@ -227,6 +227,14 @@ def test_guards_and_scopes_of_an_inclusion_and_of_its_parents(front):
     assert clients().value("in_up_greet", answers=[accept(name="Ann")]) == "Hello, Ann"
     assert "in_up_greet" in seen
     assert status_of(clients().call, "in_late_add", a=1, b=1) == 403
+
+
+def test_tools_can_be_withheld(front):
+    client = front(including(crude(), tools=["pid", "ask"], exclude_tools="ask"))()
+    assert names(client) == ["pid"]
+    for name in ("ask", "hold"):
+        with pytest.raises(RpcError, match="Unknown tool"):
+            client.call(name)
 
 
 def test_each_user_has_a_process_unless_it_is_shared(front):
