@@ -1,5 +1,6 @@
 """`mount`: the endpoint as ordinary Flask views."""
 
+import io
 from collections.abc import Callable
 from typing import Any, Unpack, cast
 from urllib.parse import urlsplit
@@ -117,11 +118,10 @@ class _Exchange(WsgiExchange):
             raise TooLarge(limit) from None
         except (ClientDisconnected, OSError):
             raise Disconnected from None
-        if len(body) > limit:
-            raise TooLarge(limit)
-        return (
-            body if body or self._request.content_length is not None else await super().read(limit)
-        )
+        length = self.headers.get("content-length")
+        if not body and not length:
+            return await super().read(limit)  # Chunked, on a server that Werkzeug mistrusts.
+        return self.read_from(io.BytesIO(body).read, limit, length)
 
     def validated_host(self) -> str | None:
         return self._request.host if self._request.trusted_hosts else None

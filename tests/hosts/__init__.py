@@ -1,0 +1,1 @@
+"""One suite, run against every host on a real server."""
