@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -43,7 +43,7 @@ _headers = click.option(
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _timeout(default: float | None) -> Any:
+def _timeout(default: float | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
     kind = click.FloatRange(0, min_open=True)
     return click.option("--timeout", type=kind, default=default, help="Seconds to wait.")
 

@@ -57,7 +57,7 @@ def _name(call: Call) -> str | None:
 
 def _outcome(call: Call, result: Json) -> str:
     if result.get("isError"):
-        return "refused" if isinstance(getattr(call, "error", None), Refusal) else "tool_error"
+        return "refused" if isinstance(call.error, Refusal) else "tool_error"
     return "input_required" if result.get("resultType") == "input_required" else "ok"
 
 

@@ -102,7 +102,9 @@ class AsyncClient(_Base):
     async def read(self, uri: str, answers: Iterable[Any] = ()) -> Result:
         return await self._request("resources/read", {"uri": uri}, answers)
 
-    async def complete(self, ref: str, argument: str, value: str = "", **others: str) -> list[str]:
+    async def complete(
+        self, ref: str, argument: str, value: str = "", /, **others: str
+    ) -> list[str]:
         """Return the suggestions for an argument of a prompt or a URI template."""
         kind, key = ("resource", "uri") if ":" in ref else ("prompt", "name")
         params = {

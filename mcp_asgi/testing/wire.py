@@ -15,7 +15,11 @@ from mcp_asgi.server.schemas import mirrored_headers
 from mcp_asgi.testing.answers import Script
 from mcp_asgi.testing.channels import Channel, Headers, Response
 
-CAPABILITIES = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+CAPABILITIES: Json = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {"tools": {}},
+    "roots": {},
+}
 
 
 class Wire:

@@ -31,6 +31,8 @@ class Command(BaseCommand):
         parser.add_argument("target", nargs="?", help="module:name. By default, the mounted one.")
         parser.add_argument("--user", help="Act as the user who logs in with this name.")
         parser.add_argument("--scope", action="append", default=[], help="Grant an OAuth scope.")
+        # Else an optional positional argument cannot come after an option.
+        parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
 
     def handle(self, *, target: str | None, user: str | None, scope: list[str], **_: Any) -> None:
         take_over()
