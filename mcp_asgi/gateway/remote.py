@@ -72,7 +72,7 @@ class Remote(Item):
         """Begin the call, or go on with it, as far as its result or its next question."""
         interview = call.interviewing()
         kept = interview.kept
-        answers = _answers(call, kept) if kept else {}
+        answers = _answers(call, kept) if kept else call.params.input_responses or {}
         if "ticket" in kept:
             events = self._resumed(call, kept, answers)
         else:
@@ -146,12 +146,15 @@ async def _follow(events: AsyncGenerator[Event, None], context: Context) -> Even
 class _Passed(Question):
     """An upstream's question. It and its answer, a refusal too, pass as they are."""
 
-    def __init__(self, key: str, request: Json) -> None:
+    def __init__(self, key: str, request: Json, leg: object) -> None:
+        self._leg = leg
         self.key, self.method, self._request = key, request.get("method", ""), request
 
     def params(self, version: str) -> Json:
         params = self._request.get("params") or {}
-        return {key: params[key] for key in params if key not in ("elicitationId", "task")}
+        passed = {key: params[key] for key in params if key not in ("elicitationId", "task")}
+        # Answers are filed by question, and an upstream may ask the very same one again.
+        return passed | {"_meta": _unreserved(params.get("_meta")) | {"mcp-asgi/leg": self._leg}}
 
     def missing(self, capabilities: Json) -> Json | None:
         return relay.lacking(self._request, capabilities)
@@ -163,7 +166,7 @@ class _Passed(Question):
 def _answers(call: Call, kept: Json) -> Json:
     """Return the answers to the upstream's last questions, or end the run to get them."""
     asked = kept["questions"]
-    questions = [_Passed(f"{key}-{kept['leg']}", request) for key, request in asked.items()]
+    questions = [_Passed(key, request, kept["leg"]) for key, request in asked.items()]
     return dict(zip(asked, call.interviewing().ask(questions), strict=True))
 
 

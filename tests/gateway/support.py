@@ -50,8 +50,8 @@ def serving(server, auth=by_header, **mount_options):
 
     def client(era=MODERN, user="ann", headers=(), **options):
         headers = ({"X-User": user} if user else {}) | dict(headers)
-        clients.append(Wire(f"http://127.0.0.1:{http.port}/mcp", era, headers, **options))
-        return clients[-1]
+        clients.append(wire := Wire(f"http://127.0.0.1:{http.port}/mcp", era, headers, **options))
+        return wire
 
     try:
         yield client

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx2
 import pytest
 from fastmcp import FastMCP
 from fastmcp.exceptions import ToolError
@@ -173,7 +174,9 @@ def test_a_server_object_can_be_mounted_as_it_is():
 def test_credentials_are_forwarded_only_on_request(front, sdk_url, path):
     server = including(sdk_url + path, "plain", headers={"X-Key": "ours", "Accept": "text/plain"})
     server.include(sdk_url + path, "asked", forward_headers=["Authorization"])
+    server.include(sdk_url + path, "basic", auth=httpx2.BasicAuth("a", "b"))
     clients = front(server)
+    assert clients().value("basic_header", name="authorization") == "Basic YTpi"
     for token in ("one", "two"):
         client = clients(headers=bearer(token) | {"Cookie": "a=b", "X-Key": "theirs"})
         assert client.value("plain_header", name="authorization") == "none"

@@ -1,10 +1,13 @@
 """A call that waits for an answer runs once, whatever the client does."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from mcp.server.mcpserver import Context
 
 from mcp_asgi.gateway import relay
 from tests.gateway.support import BOTH, SAMPLE, including, new_server
-from tests.gateway.upstreams import sdk_server
+from tests.gateway.upstreams import Name, sdk_server
 from tests.harness.processes import eventually
 from tests.harness.wire import RpcError, accept, text
 
@@ -60,6 +63,29 @@ def test_a_server_object_may_mix_both_ways_of_asking(front, era):
     assert client.value("interview", answers=[accept(name="Ann"), SAMPLE]) == "Ann: Hello"
 
 
+@pytest.mark.parametrize("era", BOTH)
+def test_the_same_question_gets_a_new_answer_each_time(front, era):
+    upstream = sdk_server()
+
+    @upstream.tool()
+    async def roll_call(ctx: Context) -> str:
+        return " ".join([(await ctx.elicit("Who?", Name)).data.name for _ in range(3)])
+
+    client = front(including(upstream))(era)
+    assert client.value("roll_call", answers=[accept(name=name) for name in "abc"]) == "a b c"
+
+
+def test_users_who_are_asked_at_once_get_their_own_results(front):
+    clients = front(including(sdk_server()))
+
+    def interview(user):
+        return clients(user=user).value("interview", answers=[accept(name=user), SAMPLE])
+
+    users = [f"user{n % 6}" for n in range(12)]
+    with ThreadPoolExecutor(len(users)) as threads:
+        assert list(threads.map(interview, users)) == [f"{user}: Hello" for user in users]
+
+
 def strangers(front, upstream):
     """Clients of two workers that share a key, but no backplane."""
     for server in (new_server(secret="s"), new_server(secret="s")):
@@ -80,5 +106,6 @@ def test_an_answer_whose_worker_is_gone(front, monkeypatch):
 
 def test_a_question_of_a_modern_url_needs_no_worker(front, sdk_url):
     one, other = strangers(front, sdk_url + "/mcp")
-    asked = one_round(one, "greet")
-    assert text(one_round(other, "greet", asked, accept(name="Ann"))) == "Hello, Ann"
+    asked = one_round(one, "welcome")
+    assert [*asked["inputRequests"]] == ["who"]
+    assert text(one_round(other, "welcome", asked, accept(name="Ann"))) == "Welcome, Ann"
