@@ -4,6 +4,7 @@ import asyncio
 import logging
 import subprocess
 import sys
+from contextvars import ContextVar
 from functools import partial
 
 import flask
@@ -87,6 +88,19 @@ def test_hooks_of_both_kinds_nest_and_may_change_the_result(mcp, connect):
     result = connect(user="ann").call("add", a=1, b=2)
     assert (result.text, len(result.progress)) == ("3!", 1)
     assert seen == [("tools/call", "add", "ann", {"a": 1, "b": 2}), "3!"]
+
+
+def test_a_hook_holds_a_context_variable_around_the_handler(mcp, connect):
+    tenant = ContextVar("tenant", default="nobody")
+    mcp.tool(lambda: tenant.get(), name="tenant")
+
+    @mcp.middleware
+    def choose(ctx):
+        token = tenant.set("acme")
+        yield
+        tenant.reset(token)
+
+    assert connect().call("tenant").text == "acme"
 
 
 @pytest.mark.parametrize("version", ERAS)
@@ -176,6 +190,19 @@ def test_outcomes(mcp, connect, calls):
     outcomes = [record.mcp_outcome for record in calls()]
     assert outcomes == ["tool_error", "input_required", "ok", "refused", "error"]
     assert "\n" not in calls()[-1].getMessage()
+
+
+def test_messages_and_streams_at_debug_level(mcp, caplog):
+    caplog.set_level(logging.DEBUG, "mcp_asgi")
+    with Memory(MODERN, mcp) as peer:
+        peer.send(peer.message("subscriptions/listen", notifications={"toolsListChanged": True}))
+        peer.rest()
+    assert {
+        "Received method='subscriptions/listen' id=1",
+        "Stream opened",
+        "Sent method='notifications/subscriptions/acknowledged' id=UNSET",
+        "Stream closed",
+    } <= set(caplog.messages)
 
 
 def test_arguments_are_logged_on_request(mcp, connect, calls):

@@ -2,10 +2,12 @@
 
 import inspect
 import logging
+import operator
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from typing import Any
 
 import msgspec
@@ -85,44 +87,60 @@ async def through(hooks: Sequence[Any], call: Call, method: Method) -> Json:
     """Run a method inside middleware: generators that get its result, or its exception."""
     if not hooks:
         return await method(call)
-    generator = hooks[0](Context(call))
-    if not await _advance(call, generator, "send", None):
-        raise RuntimeError(f"The middleware {generator.__qualname__} returned before its yield.")
+    hook = _Hook(hooks[0](Context(call)), call)
+    if not await hook.advance("send", None):
+        raise RuntimeError(f"The middleware {hook.name} returned before its yield.")
     try:
-        result = await through(hooks[1:], call, method)
+        with hook.variables():
+            result = await through(hooks[1:], call, method)
     except BaseException as problem:
-        await _finish(call, generator, "throw", problem)
+        await hook.finish("throw", problem)
         raise  # Middleware may replace an exception, but there is no result to put in its place.
     # Middleware gets plain data, and its changes to that count.
     plain: Json = msgspec.json.decode(jsonrpc.encode(result))
-    await _finish(call, generator, "send", plain)
+    await hook.finish("send", plain)
     return plain
 
 
-async def _finish(call: Call, generator: Any, verb: str, value: Any) -> None:
-    if await _advance(call, generator, verb, value):
-        raise RuntimeError(f"The middleware {generator.__qualname__} yielded twice.")
+class _Hook:
+    def __init__(self, generator: Any, call: Call) -> None:
+        self.name = generator.__qualname__
+        self._generator = generator
+        self._caller = call.caller
+        self._is_async = inspect.isasyncgen(generator)
+        # Away from the loop, a `def` hook's two halves still need one context between them.
+        self._context = None if self._is_async or stepped.get() else copy_context()
 
+    @contextmanager
+    def variables(self) -> Iterator[None]:
+        """Let the handler see the context variables that the hook has set."""
+        with ExitStack() as stack:
+            for variable, value in (self._context or {}).items():
+                stack.callback(variable.reset, variable.set(value))
+            yield
 
-async def _advance(call: Call, generator: Any, verb: str, value: Any) -> bool:
-    """Run to the next `yield` or to the end, and return whether it was a `yield`."""
+    async def finish(self, verb: str, value: Any) -> None:
+        if await self.advance(verb, value):
+            raise RuntimeError(f"The middleware {self.name} yielded twice.")
 
-    def step() -> bool:
+    async def advance(self, verb: str, value: Any) -> bool:
+        """Run to the next `yield` or to the end, and return whether it was a `yield`."""
+        job = Job(self._caller)  # Its own: an audit must be written even after a cancellation.
+        if not self._is_async:
+            return await job.run_sync(lambda: self._step(verb, value))
+        if stepped.get():
+            getattr(self._caller.user, "is_authenticated", None)  # It cannot load on a loop.
+        return await job.run_async(self._step_async(verb, value))
+
+    def _step(self, verb: str, value: Any) -> bool:
+        run = operator.call if self._context is None else self._context.run
         with suppress(StopIteration):
-            getattr(generator, verb)(value)
+            run(getattr(self._generator, verb), value)
             return True
         return False
 
-    async def step_async() -> bool:
+    async def _step_async(self, verb: str, value: Any) -> bool:
         with suppress(StopAsyncIteration):
-            await getattr(generator, "a" + verb)(value)
+            await getattr(self._generator, "a" + verb)(value)
             return True
         return False
-
-    # A job of its own: an audit must be written even if the call was cancelled.
-    job = Job(call.caller)
-    if not inspect.isasyncgen(generator):
-        return await job.run_sync(step)
-    if stepped.get():
-        getattr(call.caller.user, "is_authenticated", None)  # It cannot load lazily on a loop.
-    return await job.run_async(step_async())

@@ -1,10 +1,13 @@
 """Serve over any connection that carries whole messages both ways, such as stdio."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
-from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import McpError, quoted
 from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server import telemetry
 from mcp_asgi.server.caller import Caller
@@ -13,6 +16,8 @@ from mcp_asgi.transports.connection import Connection, Host
 from mcp_asgi.transports.outbox import MAX_BYTES, Outbox
 
 __all__ = ["Host", "Transport", "serve"]
+
+logger = logging.getLogger("mcp_asgi")
 
 _IDLE_SECONDS = 3600
 
@@ -101,7 +106,16 @@ async def _write(transport: Transport, outbox: Outbox, sent: Signal) -> None:
         closed = outbox.closed
         for message in outbox.take():
             await transport.send(message)
+            if logger.isEnabledFor(logging.DEBUG):
+                _log_sent(message)
         sent.set()
         if closed:
             return
         await outbox.signal.wait(_IDLE_SECONDS)
+
+
+def _log_sent(data: bytes) -> None:
+    with suppress(McpError):  # A result may be nested more deeply than we would accept.
+        sent = jsonrpc.parse(data)
+        for each in sent if isinstance(sent, list) else [sent]:
+            logger.debug("Sent method=%s id=%s", quoted(each.method), quoted(each.id))

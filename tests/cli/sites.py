@@ -3,7 +3,7 @@
 import json
 import os
 
-from mcp_asgi import asgi_app
+from mcp_asgi import asgi_app, wsgi_app
 from mcp_asgi.oauth import OAuth, TokenVerifier
 from tests.stdio.app import mcp
 
@@ -43,3 +43,4 @@ app = asgi_app(
 )
 app = asgi_app(mcp, "/keyed", auth=key, fallback=app)
 app = asgi_app(mcp, "/mcp", auth=None, fallback=app)
+wsgi = wsgi_app(mcp, auth=None)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tests.harness.processes import free_port, nginx
+from tests.harness.processes import free_port, nginx, serve
 
 KEY = ("--header", "Authorization: Bearer key")
+BUFFER = "proxy_ignore_headers X-Accel-Buffering;"
 
 
 @pytest.fixture
@@ -38,7 +39,11 @@ def test_nginx_with_its_defaults_passes_and_no_tool_is_called(check, deployed):
 @pytest.mark.parametrize(
     ("directives", "topic", "fix"),
     [
-        ("proxy_ignore_headers X-Accel-Buffering;", "streaming", "proxy_buffering off"),
+        (
+            BUFFER + "proxy_hide_header Content-Encoding; gzip on; gzip_types *;",
+            "streaming",
+            "gzip",
+        ),
         ('proxy_set_header Origin "";', "origin", "pass the Origin header"),
         ('proxy_set_header Mcp-Method "";', "versions", "Mcp-* headers"),
         ('proxy_set_header Mcp-Session-Id "";', "sessions", "Mcp-* headers"),
@@ -56,6 +61,13 @@ def test_a_planted_fault_is_found(check, deployed, directives, topic, fix):
     with nginx([deployed.port], directives) as proxy:
         faults, _ = check(proxy.url + "/keyed", *KEY, "--timeout", seconds)
     assert fix in faults[topic]["fix"]
+
+
+def test_buffering_in_front_of_gunicorn(check):
+    with serve("gthread", "tests.cli.sites:wsgi") as app, nginx([app.port], BUFFER) as proxy:
+        assert not check(app.url + "/mcp", "--timeout=30")[0]
+        faults, _ = check(proxy.url + "/mcp", "--timeout=1")
+    assert all("proxy_buffering off" in faults[each]["fix"] for each in ("streaming", "legacy SSE"))
 
 
 def test_a_prefix_that_the_app_does_not_know_breaks_legacy_sse(check, deployed):

@@ -47,7 +47,7 @@ def _unreachable(error: Exception) -> Finding:
         fix = "Serve a certificate for this name with its whole chain, or set SSL_CERT_FILE."
     elif isinstance(error, httpx2.ReadTimeout):
         fix = _BUSY
-    return Finding("fail", "connection", f"No answer: {error or type(error).__name__}", fix)
+    return Finding("fail", "connection", f"No answer: {str(error) or repr(error)}", fix)
 
 
 def _fault(url: str, answer: Answer) -> Finding | None:

@@ -85,7 +85,7 @@ def _issuer_metadata(probe: Probe, issuer: str) -> Json | None:
 
 def origin(probe: Probe) -> Iterator[Finding]:
     answer = probe.post(initialize(POLLING), Origin=_STRANGER)
-    if answer.status == 403:
+    if answer.status == 403 and probe.post(stateless("server/discover")).status != 403:
         yield Finding("ok", "origin", "Pages on other sites are refused.")
     elif answer.status >= 300:
         yield Finding("skip", "origin", f"It cannot be told from {answer}.")

@@ -20,8 +20,8 @@ from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
 
 _PASS_HEADERS = "Have the proxy pass all Mcp-* headers, in both directions."
 _UNBUFFER = (
-    "Turn off buffering and compression for this path. In nginx: proxy_buffering off, or stop "
-    "ignoring the X-Accel-Buffering header."
+    "Turn off buffering and compression for this path. In nginx: proxy_buffering off and "
+    "gzip off, or let the app's X-Accel-Buffering and Content-Encoding headers count."
 )
 _ROOM = "Each stream holds a WSGI thread. Add threads, or use gevent or an ASGI server."
 _TRIES = 4  # Enough to reach another worker behind most balancers.
