@@ -15,7 +15,8 @@ from django.utils.module_loading import import_string
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
 from mcp_asgi.wsgi import before_guards, guarded_reply, start
-from mcp_asgi_django import checks, rest  # noqa: F401  The first registers the system checks.
+from mcp_asgi_django import rest
+from mcp_asgi_django.checks import with_checks
 from mcp_asgi_django.exchange import DjangoExchange, respond
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
@@ -72,7 +73,9 @@ def mcp_urls(
         url_pattern(each.removeprefix("/"), view_for(route), name=name)
         for each, route, name in endpoint.routes()
     ]
-    return [_Checked(first.pattern, first.callback, name=first.name), *others]
+    return with_checks(
+        endpoint, [_Checked(first.pattern, first.callback, name=first.name), *others]
+    )
 
 
 class _Checked(URLPattern):

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 logger = logging.getLogger("mcp_asgi")
 
@@ -84,17 +85,25 @@ def background_loop() -> asyncio.AbstractEventLoop:
     """This process's loop for async code that has no other, as on WSGI."""
     pid = os.getpid()
     if pid not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(pid, loop) is loop:
-            _start_native_thread(loop.run_forever)
-        else:
-            loop.close()
+        # A real thread: in one of gevent's, the loop would count as running for every greenlet.
+        ready = _unpatched("allocate_lock")()
+        ready.acquire()
+        _unpatched("start_new_thread")(_run_loop, (pid, ready.release))
+        ready.acquire()
     return _loops[pid]
 
 
-def _start_native_thread(work: Callable[[], None]) -> None:
-    # A loop in one of gevent's threads would count as running for every greenlet.
-    if gevent_active():
-        sys.modules["gevent.monkey"].get_original(_thread.__name__, "start_new_thread")(work, ())
-    else:
-        threading.Thread(target=work, name="mcp-asgi-loop", daemon=True).start()
+def _run_loop(pid: int, ready: Callable[[], None]) -> None:
+    try:
+        loop = asyncio.new_event_loop()  # Here, as gevent ties a selector to its first thread.
+        first = _loops.setdefault(pid, loop) is loop
+    finally:
+        ready()
+    if first:
+        loop.run_forever()
+    loop.close()
+
+
+def _unpatched(name: str) -> Any:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)

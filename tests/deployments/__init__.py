@@ -1,0 +1,1 @@
+"""Servers, proxies, several workers, and things that go wrong."""

@@ -1,0 +1,181 @@
+"""Standing streams and shutdown, on each kind of web server."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.harness.processes import eventually
+from tests.harness.sites import PROGRESS, Site, tag
+from tests.harness.wire import ERAS, MODERN, RpcError, accept, text
+
+OLD = "2025-11-25"
+LISTEN = {"notifications": {"toolsListChanged": True}}
+
+
+def hold_stream(wire):
+    """Return a standing stream, or the status that refused it."""
+    try:
+        if wire.era == MODERN:
+            return wire.start("subscriptions/listen", **LISTEN)
+        events = wire.connect().stream or wire.get()
+    except RpcError as error:
+        return error.status
+    return events if events.response.is_success else events.response.status_code
+
+
+@pytest.mark.parametrize(
+    ("host", "server"),
+    [
+        ("starlette", "uvicorn"),
+        ("django-asgi", "uvicorn"),
+        ("django-fast", "uvicorn"),
+        ("asgi", "granian"),
+        ("django-asgi", "granian"),
+        ("asgi", "gunicorn-asgi"),
+        ("flask", "gthread"),
+        ("django-wsgi", "gevent"),
+    ],
+)
+def test_at_sigterm_streams_end_and_calls_finish(host, server):
+    with Site(host, server) as site:
+        standing = [hold_stream(site.wire(era)) for era in ERAS]
+        gate, wires = tag(), [site.wire(era) for era in ERAS]
+        call = {"name": "gated_async", "arguments": {"gate": gate}, "_meta": PROGRESS}
+        running = [wire.start("tools/call", **call) for wire in wires]
+        assert all(events.next()["params"]["progress"] == 1 for events in running)
+        site.workers[0].terminate()
+        ends = [events.rest(timeout=2) for events in standing]
+        assert ends[0][-1]["result"]["resultType"] == "complete"
+        site.open_gate(gate)
+        assert [text(w.finish(e)) for w, e in zip(wires, running, strict=True)] == [gate] * 3
+        site.clients.close()
+        site.workers[0].popen.wait(15)
+
+
+@pytest.mark.parametrize(
+    ("host", "server", "allowed"),
+    [
+        ("flask", "sync", 0),
+        ("django-wsgi", "gthread-4", 2),
+        ("flask", "waitress", 2),
+        ("wsgi", "granian-wsgi", 2),
+        ("flask", "gevent", 50),
+    ],
+)
+def test_streams_never_starve_a_wsgi_site(host, server, allowed):
+    with Site(host, server) as site, ThreadPoolExecutor(50) as pool:
+        wires = [site.wire(ERAS[number % 3]) for number in range(50)]
+        outcomes = list(pool.map(hold_stream, wires))
+        refused = {(w.era, o) for w, o in zip(wires, outcomes, strict=True) if isinstance(o, int)}
+        assert sum(not isinstance(each, int) for each in outcomes) == allowed
+        assert refused <= {(MODERN, 503), (OLD, 405), ("sse", 503)}
+        assert (allowed == 50) != ("gunicorn --threads" in site.log)
+        assert [httpx.get(site.url + "/page").text for _ in range(5)] == ["page"] * 5
+        # With no thread to wait on, a 2025 client polls for its question and its result.
+        for era in (MODERN, OLD):
+            assert site.wire(era).value("refund", tag="x", answers=[accept(yes=True)])["sure"]
+        site.clients.close()
+        if allowed:
+            wire = site.wire()
+            eventually(lambda: not isinstance(hold_stream(wire), int))
+
+
+def test_a_client_that_cannot_poll_is_told_so_on_a_sync_worker():
+    with Site("wsgi", "sync") as site:
+        result = site.wire("2025-06-18").call("refund", tag="x")
+        assert "cannot keep a stream open" in text(result)
+
+
+@pytest.mark.parametrize("host", ["flask", "django-wsgi"])
+def test_gevent(host):
+    with Site(host, "gevent") as site:
+        for era in ERAS:
+            wire, gate = site.wire(era, "bob", headers={"X-Tag": "mine"}), tag()
+            assert wire.value("same_thread", _meta=PROGRESS)["tag"] == "mine"
+            assert wire.value("globals_async", _meta=PROGRESS)[1] == "bob"
+            assert wire.value("refund", tag="x", answers=[accept(yes=True)])["user"] == "bob"
+            assert wire.value("write", text=tag(), _meta=PROGRESS) == 1
+            events = wire.start(
+                "tools/call", name="gated_async", arguments={"gate": gate}, _meta=PROGRESS
+            )
+            assert events.next()["params"]["progress"] == 1
+            # The running loop must not trip Django's guard against the ORM in async code.
+            assert site.wire(era).value("count", text="none") == 0
+            site.open_gate(gate)
+            assert text(wire.finish(events)) == gate
+        assert "Traceback" not in site.log
+
+
+@pytest.mark.parametrize("server", ["waitress", "granian-wsgi", "sync"])
+def test_events_arrive_as_they_are_sent_on_other_wsgi_servers(server):
+    with Site("flask", server) as site:
+        for era in (MODERN, OLD) if server == "sync" else ERAS:
+            wire, gate = site.wire(era), tag()
+            events = wire.start(
+                "tools/call", name="gated", arguments={"gate": gate}, _meta=PROGRESS
+            )
+            assert events.next()["params"]["progress"] == 1
+            site.open_gate(gate)
+            assert text(wire.finish(events)) == gate
+
+
+def test_preload_and_a_read_only_project(tmp_path):
+    (tmp_path / "early.py").write_text(
+        "from tests.apps.common import mcp\n"
+        "from tests.apps.bare_site import tagged_wsgi\n"
+        "from werkzeug.test import Client\n"
+        "# Start every thread and connection before the fork.\n"
+        "mcp.notify_tools_changed()\n"
+        "call = {'name': 'add', 'arguments': {'a': 1}}\n"
+        "body = {'jsonrpc': '2.0', 'id': 1, 'method': 'tools/call', 'params': call}\n"
+        "assert Client(tagged_wsgi).post('/open', json=body).json['result']\n"
+    )
+    tmp_path.chmod(0o555)
+    options = ["--preload", "--workers", "2", "--config", tmp_path / "early.py"]
+    with Site("wsgi", "gthread", *options, PYTHONPATH=".", PYTHONDONTWRITEBYTECODE="1") as site:
+        for era in ERAS * 3:
+            wire = site.wire(era)
+            assert wire.value("survey", answers=[accept(name="Ada"), accept(value=True)])
+        assert "Timed out" in text(site.wire().call("hurried", gate=tag()))
+        assert os.listdir(tmp_path) == ["early.py"]
+
+
+@pytest.mark.parametrize("host", ["wsgi", "flask", "django-wsgi"])
+def test_script_name(host):
+    with Site(host, SCRIPT_NAME="/app") as site:
+        wire = site.wire("sse", path="/app/open")
+        assert wire.value("add", a=1) == 2
+        assert wire.messages_url.startswith(site.url + "/app/open/messages?")
+
+
+@pytest.mark.parametrize("host", ["asgi", "starlette", "fastapi", "django-asgi", "django-fast"])
+def test_root_path(host):
+    with Site(host, None, "--root-path", "/app") as site:
+        wire = site.wire("sse", path="/nested/mcp")
+        wire.open_sse()
+        assert wire.messages_url.startswith(site.url + "/app/nested/mcp/messages?")
+        wire.messages_url = wire.messages_url.replace("/app", "")  # As the proxy would.
+        wire.server = {}
+        assert wire.value("add", a=1) == 2
+
+
+def test_a_quiet_stream_gets_heartbeats():
+    with Site("starlette") as on_loop, Site("wsgi") as on_thread:
+        quiet = [hold_stream(site.wire(era)) for era in ERAS for site in (on_loop, on_thread)]
+        call = {"name": "gated", "arguments": {"gate": tag()}, "_meta": PROGRESS}
+        quiet.append(on_loop.wire().start("tools/call", **call))
+        time.sleep(1)
+        before = [events.heartbeats for events in quiet]
+        eventually(lambda: all(e.heartbeats > n for e, n in zip(quiet, before, strict=True)), 20)
+
+
+def test_the_cap_on_streams():
+    with Site("asgi") as site:
+        first, second, third = (hold_stream(site.wire(path="/few")) for _ in range(3))
+        assert (isinstance(second, int), third) == (False, 503)
+        assert "max_streams=" in site.log
+        first.close()
+        eventually(lambda: not isinstance(hold_stream(site.wire(path="/few")), int))
