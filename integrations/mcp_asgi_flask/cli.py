@@ -83,10 +83,18 @@ def _request(
             caller = FlaskCaller(app, request._get_current_object())  # type: ignore[attr-defined]
             caller.scopes = scopes
             if name is not None and load is not None:
-                caller.log_in(load(name))
+                _log_in(caller, load(name), headers)
             elif headers:
                 _verify_jwt()
             yield caller
+
+
+def _log_in(caller: FlaskCaller, user: Any, headers: dict[str, str]) -> None:
+    if user is not None:
+        caller.log_in(user)
+        return
+    for name in headers:  # The user has been deleted, so the token must go too.
+        del caller.request.environ["HTTP_" + name.upper().replace("-", "_")]
 
 
 def _jwt_header(app: Flask, name: str) -> dict[str, str]:

@@ -79,7 +79,10 @@ class User(flask_login.UserMixin):
         self.id = id
 
 def load(id):
-    return User(id) if id == "ann" else None
+    return User(id) if id == "ann" and not deleted else None
+
+deleted = []
+mcp.tool(lambda: deleted.append(1), name="leave")
 
 if os.environ["LOGIN"] == "jwt":
     JWTManager(app)
@@ -104,6 +107,7 @@ mount(app, mcp, auth=guard)
 """
 MANAGE = [sys.executable, "-m", "django", "mcp", "stdio", "--settings=settings"]
 FLASK = [sys.executable, "-m", "flask", "--app", "shop", "mcp", "stdio"]
+LOADER = "--loader=shop:load"
 
 
 @pytest.fixture(scope="module")
@@ -150,13 +154,16 @@ def test_django_with_no_user(project):
 
 
 @pytest.mark.parametrize(
-    ("login", "options"), [("session", []), ("jwt", []), ("own", ["--loader=shop:load"])]
+    ("login", "options"), [("session", []), ("jwt", []), ("jwt", [LOADER]), ("own", [LOADER])]
 )
 def test_flask_with_a_user(project, login, options):
     with Child(MODERN, [*FLASK, "--user=ann", *options], project, {"LOGIN": login}) as child:
         assert child.value("whoami") == "ann"
         seen, torn_down = zip(*(child.value("contexts") for _ in range(5)), strict=True)
         assert set(seen) == {1} and torn_down[-1] > torn_down[0]
+        if login == "session" or options:
+            child.call("leave")
+            assert refusal(child, "whoami")
 
 
 def test_flask_with_no_user(project):
