@@ -21,7 +21,7 @@ from mcp_asgi.protocol.errors import (
     ToolError,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.protocol.jsonrpc import Json, Params
 from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.server import observe
 from mcp_asgi.server.call import Call
@@ -225,8 +225,12 @@ async def _run(item: Item, call: Call, method: Method) -> Json:
 
 
 async def admit_subscription(uri: str, call: Call) -> None:
-    """Raise unless the resource exists and the caller passes its guards."""
-    await (await _find("resources", uri, call)).admit(call)
+    """Raise unless the caller can read the resource, since its updates tell of it too.
+
+    Only reading shows that: the check may be a decorator, or a line of the handler.
+    """
+    params = Params(uri=uri)
+    await dispatch(Call(call.server, call.caller, call.id, "resources/read", params, call.version))
 
 
 _METHODS: dict[str, Method] = {

@@ -48,7 +48,7 @@ class Tool(Item):
             ignore_extra=options.get("ignore_extra", False),
             takes_extra=signature.takes_extra,
         )
-        self._check_inputs(self._arguments.schema)
+        self._check_inputs(self._arguments.schema, raw="input_schema" in options)
         self.headers = schemas.mirrored_headers(self._arguments.schema)
         self._output: output.Output | None = None
         self._wrap: bool | None = None  # Whether data goes under "result". None: see the value.
@@ -61,14 +61,13 @@ class Tool(Item):
         check_name(listing["name"])
         super().__init__(listing, options)
 
-    def _check_inputs(self, schema: Json) -> None:
+    def _check_inputs(self, schema: Json, raw: bool) -> None:
         signature = self._signature
         if schema["type"] != "object":
             raise ValueError('its input_schema must have "type": "object"')
-        if not signature.takes_extra and not schema.get("additionalProperties"):
-            injected = set(signature.names) - set(signature.fields)
-            for name in schema.get("properties", {}).keys() & injected:
-                raise ValueError(f"its input_schema lists {name!r}, which a client cannot set")
+        if raw and not signature.takes_extra:
+            for name in schema.get("properties", {}).keys() - signature.fields.keys():
+                raise ValueError(f"its input_schema lists {name!r}, but it has no such parameter")
 
     def _plan_output(self, raw_schema: Json | None) -> Json | None:
         returns = self._signature.returns

@@ -102,7 +102,6 @@ def check_count(subscriptions: int) -> None:
 async def _may_hear(uri: str, call: Call) -> bool:
     try:
         await dispatch.admit_subscription(uri, call)
-    except Exception as problem:
-        await dispatch.explain(call.caller, problem, "a guard")
+    except McpError:
         return False
     return True

@@ -79,13 +79,12 @@ class _Streams:
     def open(self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False) -> Stream:
         threads = None if exchange.environ is None else servers.threads(exchange.environ)
         stream = Stream(lifetime, _THREAD_HEARTBEAT_SECONDS if threads else HEARTBEAT_SECONDS)
-        reference = weakref.ref(stream, self._forget)
         with self._lock:
             first = not self._open
             full = len(self._open) >= cap
             starving = threads is not None and len(self._on_threads) >= _share(threads, for_call)
             if not full and not starving:
-                self._open.add(reference)
+                self._open.add(reference := weakref.ref(stream, self._forget))
                 if threads is not None:
                     self._on_threads.add(reference)
         if full or starving:

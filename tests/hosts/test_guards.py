@@ -87,6 +87,15 @@ def test_guards_hide_items_and_cover_subscriptions(site, user):
 
 
 @pytest.mark.hosts(*FRAMEWORKS)
+def test_only_who_can_read_a_resource_hears_of_its_updates(site):
+    uris = ["stacked-admin://x", "orders://0", "orders://1"]
+    for user, expected in (("bob", uris[2:]), ("alice", uris[::2])):
+        wanted = {"resourceSubscriptions": uris}
+        events = site.wire(user=user).start("subscriptions/listen", notifications=wanted)
+        assert events.next()["params"]["notifications"] == {"resourceSubscriptions": expected}
+
+
+@pytest.mark.hosts(*FRAMEWORKS)
 def test_the_hosts_http_errors_are_readable(site):
     for status in (403, 404):
         result = site.wire(user="bob").call("refuse", status=status)
