@@ -28,7 +28,8 @@ class StarletteCaller(Caller):
 
     def log_in(self, user: Any) -> None:
         self._user = self.request.scope["user"] = user
-        self.request.scope["auth"] = AuthCredentials(["authenticated", *self.scopes])
+        # Not the token's scopes: a user can consent to "admin" without being one.
+        self.request.scope["auth"] = AuthCredentials(["authenticated"])
 
     def middleware_options(self, name: str) -> dict[str, Any]:
         stack = getattr(self.request.scope.get("app"), "user_middleware", ())

@@ -9,12 +9,14 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 logger = logging.getLogger("mcp_asgi")
 
 _IDLE_EXIT = 10.0
+# Under gevent, starts a greenlet on the worker's own thread from the background loop's.
+_spawn_at_home: list[Callable[..., object]] = []
 
 
 def at_fork(**hooks: Callable[[], None]) -> None:
@@ -33,6 +35,13 @@ def gevent_active() -> bool:
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
+def from_any_thread(function: Callable[..., object]) -> Callable[..., object]:
+    """Make a function run on this thread under gevent, whose events are tied to one."""
+    if not gevent_active():
+        return function
+    return partial(sys.modules["gevent"].get_hub().loop.run_callback_threadsafe, function)
+
+
 class Daemon:
     """Repeat `work`, which returns the seconds until its next turn, or None to await a `wake`."""
 
@@ -47,6 +56,12 @@ class Daemon:
         self._woken: threading.Event | None = None
 
     def wake(self) -> None:
+        if _spawn_at_home and asyncio._get_running_loop() is not None:
+            _spawn_at_home[-1](self._wake)
+        else:
+            self._wake()
+
+    def _wake(self) -> None:
         with self._lock:
             if self._woken is not None:
                 self._woken.set()
@@ -85,6 +100,8 @@ def background_loop() -> asyncio.AbstractEventLoop:
     """This process's loop for async code that has no other, as on WSGI."""
     pid = os.getpid()
     if pid not in _loops:
+        if gevent_active():
+            _spawn_at_home.append(from_any_thread(sys.modules["gevent"].spawn))
         # A real thread: in one of gevent's, the loop would count as running for every greenlet.
         ready = _unpatched("allocate_lock")()
         ready.acquire()

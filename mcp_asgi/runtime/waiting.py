@@ -10,7 +10,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.threads import from_any_thread, gevent_active, pool
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Signal:
         """Return whether the signal was set before the timeout."""
         if stepped.get():
             event = threading.Event()
-            self._wake = event.set
+            self._wake = from_any_thread(event.set)
             if not self._raised:
                 event.wait(timeout)
         elif not self._raised:
@@ -91,7 +91,8 @@ class Signal:
 
 def soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Call back on a loop from any thread, unless the loop has closed."""
-    if asyncio._get_running_loop() is loop:
+    # To gevent's greenlets on the loop's thread it seems to run, although it sleeps.
+    if asyncio._get_running_loop() is loop and not gevent_active():
         loop.call_soon(callback, *args)
     else:
         with suppress(RuntimeError):

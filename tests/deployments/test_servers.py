@@ -106,7 +106,19 @@ def test_gevent(host):
             assert site.wire(era).value("count", text="none") == 0
             site.open_gate(gate)
             assert text(wire.finish(events)) == gate
+        wires = [site.wire(ERAS[number % 3]) for number in range(9)]
+        with ThreadPoolExecutor(9) as pool:
+            assert all(pool.map(use_async_handlers, wires))
         assert "Traceback" not in site.log
+
+
+def use_async_handlers(wire):
+    """Each of these crosses between gevent's thread and the loop's."""
+    for _ in range(20):
+        wire.value("whoami_async", wait=0.001)
+        wire.value("touch_async", uri="orders://1")
+        failed = wire.call("fail", how="expected", _meta=PROGRESS)
+    return failed["isError"]
 
 
 @pytest.mark.parametrize("server", ["waitress", "granian-wsgi", "sync"])
