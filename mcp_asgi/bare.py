@@ -73,7 +73,7 @@ class BareCaller(Caller):
         self.path_params = request.path_params
 
     def log_in(self, user: Any) -> None:
-        self._user = self.request.user = user
+        self.given_user = self.request.user = user
 
     async def check(self, guard: Any, job: Job) -> None:
         user = await job.run(guard, self.request)
@@ -82,8 +82,8 @@ class BareCaller(Caller):
                 f"{guard!r} is a decorator. Here a guard takes the request and returns a user."
             )
         if not user:
-            raise self.http_error(401 if self._user is None else 403, None, {})
-        if self._user is None and user is not True:
+            raise self.http_error(401 if self.given_user is None else 403, None, {})
+        if self.given_user is None and user is not True:
             self.log_in(user)
 
 

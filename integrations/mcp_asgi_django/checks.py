@@ -58,15 +58,17 @@ def with_checks(endpoint: Endpoint, patterns: list[URLPattern]) -> list[URLPatte
 def _check(endpoint: Endpoint) -> Iterator[checks.CheckMessage]:
     for mount in mounts():
         if mount.endpoint is endpoint:
-            for test in (_decorators, _shadowed, _login, _language, _prepend_www, _cors):
+            for test in (_registrations, _shadowed, _login, _language, _prepend_www, _cors):
                 yield from test(mount)
 
 
-def _decorators(mount: Mount) -> Iterator[checks.CheckMessage]:
-    try:
-        mount.endpoint.server.check()
-    except ConfigurationError as error:
-        yield checks.Error(str(error), obj=mount.path, id="mcp.E001")
+def _registrations(mount: Mount) -> Iterator[checks.CheckMessage]:
+    server = mount.endpoint.server
+    for id, check in (("mcp.E001", server.check), ("mcp.E003", server.prepare)):
+        try:
+            check()
+        except ConfigurationError as error:
+            yield checks.Error(str(error), obj=mount.path, id=id)
 
 
 def _shadowed(mount: Mount) -> Iterator[checks.CheckMessage]:

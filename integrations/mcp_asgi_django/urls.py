@@ -5,14 +5,12 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from django.conf import settings
-from django.core.checks import CheckMessage, Error
 from django.db import connections
 from django.http import HttpResponseBase
 from django.urls import URLPattern, resolve
 from django.urls import path as url_pattern
 from django.utils.module_loading import import_string
 
-from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
 from mcp_asgi.wsgi import before_guards, guarded_reply, start
 from mcp_asgi_django import rest
@@ -69,24 +67,11 @@ def mcp_urls(
         view.__dict__.update(marks)
         return view
 
-    first, *others = [
+    patterns = [
         url_pattern(each.removeprefix("/"), view_for(route), name=name)
         for each, route, name in endpoint.routes()
     ]
-    return with_checks(
-        endpoint, [_Checked(first.pattern, first.callback, name=first.name), *others]
-    )
-
-
-class _Checked(URLPattern):
-    """Django lists its checks before it loads the URLconf, but it does ask each pattern."""
-
-    def check(self) -> list[CheckMessage]:
-        try:
-            vars(self.callback)["mcp_endpoint"].server.prepare()
-        except ConfigurationError as error:
-            return [Error(str(error), id="mcp.E003")]
-        return super().check()
+    return with_checks(endpoint, patterns)
 
 
 def _all_params(request: Any, given: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def _is_toolkits(authenticator: Any) -> bool:
 
 class _Vouching:
     def __init__(self, own: list[Any], user: Any) -> None:
-        self._own, self._user = own, user
+        self._own, self.given_user = own, user
 
     def authenticate(self, request: Any) -> tuple[Any, Any]:
         """If the view can read the token itself, its permissions get what it makes of it."""
@@ -58,4 +58,4 @@ class _Vouching:
                     found := each.authenticate(request)
                 ):
                     return found  # type: ignore[no-any-return]
-        return self._user, None
+        return self.given_user, None

@@ -30,8 +30,8 @@ class FlaskCaller(Caller):
     @property
     def user(self) -> Any:
         """Whoever a token, Flask-JWT-Extended, `g.user` or Flask-Login says that it is."""
-        if self._user is not None:
-            return self._user
+        if self.given_user is not None:
+            return self.given_user
         if claims := g.get("_jwt_extended_jwt"):
             loaded = (g.get("_jwt_extended_jwt_user") or {}).get("loaded_user")
             return loaded or claims.get(self.app.config["JWT_IDENTITY_CLAIM"])
@@ -43,7 +43,7 @@ class FlaskCaller(Caller):
         return user
 
     def log_in(self, user: Any) -> None:
-        self._user = g.user = g._login_user = user
+        self.given_user = g.user = g._login_user = user
 
     @property
     def secret(self) -> str | bytes | None:

@@ -120,7 +120,7 @@ def _send(target: tuple[str, str], call: Call, outgoing: Outgoing) -> Answer:
 
 def _visit(app: Flask, environ: Json, call: Call, outgoing: Outgoing) -> tuple[Answer, list[str]]:
     """A new app context gives the view a `g` and a teardown of its own, as any request has."""
-    visit, answer, user = environ[_VISIT], Answer(), call.caller._user
+    visit, answer, user = environ[_VISIT], Answer(), call.caller.given_user
     context = app.app_context()
     context.push()
     try:

@@ -24,10 +24,10 @@ class StarletteCaller(Caller):
 
     @property
     def user(self) -> Any:
-        return self.request.scope.get("user") if self._user is None else self._user
+        return self.request.scope.get("user") if self.given_user is None else self.given_user
 
     def log_in(self, user: Any) -> None:
-        self._user = self.request.scope["user"] = user
+        self.given_user = self.request.scope["user"] = user
         # Not the token's scopes: a user can consent to "admin" without being one.
         self.request.scope["auth"] = AuthCredentials(["authenticated"])
 

@@ -51,8 +51,8 @@ def add_routes(router: Any, endpoint: Endpoint) -> None:
         caller.tasks, caller.headers = mcp_tasks, mcp_response.headers
         exchange.added_headers = mcp_response.headers.raw
         users = (value for value in found.values() if value is not None and value is not True)
-        if caller._user is None:
-            caller._user = next(users, None)
+        if caller.given_user is None:
+            caller.given_user = next(users, None)
         outcome = guarded(mcp_request)
         return await outcome if inspect.isawaitable(outcome) else outcome
 

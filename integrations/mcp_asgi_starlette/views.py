@@ -177,7 +177,7 @@ def _scope(app: Starlette, caller: StarletteCaller, outgoing: Outgoing) -> _Scop
         headers=headers,
         state=dict(outer.get("state", {})),
     )
-    vouched = caller._user is not None and caller._user is outer.get("user")
+    vouched = caller.given_user is not None and caller.given_user is outer.get("user")
     shared = ("session", "user", "auth") if vouched else ("session",)
     scope.kept = outer.keys() & shared
     scope.update({key: outer[key] for key in scope.kept})

@@ -19,11 +19,11 @@ from mcp_asgi.protocol.errors import McpError, NotFound, Refusal, ToolError
 from mcp_asgi.protocol.jsonrpc import NOTHING, Argument, Json
 from mcp_asgi.server import schemas
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.catalog import away
 from mcp_asgi.server.context import Context
 from mcp_asgi.server.interview import MAX_ROUNDS, Unanswered
 from mcp_asgi.server.items import Item, Kind
 from mcp_asgi.server.questions import Question
+from mcp_asgi.server.sources import away
 
 if TYPE_CHECKING:
     from mcp_asgi.gateway.upstream import Upstream

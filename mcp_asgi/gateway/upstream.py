@@ -75,7 +75,7 @@ def include(
         upstream = Upstream(server, target, name, **settings)
     except ValueError as error:
         raise ConfigurationError(f"include({name and f'prefix={name!r}'}): {error}.") from None
-    server.catalog.add_source(upstream, prefix, options)
+    server.catalog.sources.add(upstream, prefix, options)
     for group in GROUPS if server.serving else ():
         getattr(server, f"notify_{group}_changed")()
     return upstream
@@ -141,7 +141,9 @@ class Upstream:
         async def look(link: Link) -> tuple[Kind, Json] | None:
             found = await _look_up(link, kind, key, afresh)
             if found is None and afresh and call.method == "resources/read":
-                return await _unlisted(link, key, alone=len(call.server.catalog.sources) == 1)
+                return await _unlisted(
+                    link, key, alone=len(call.server.catalog.sources.offers) == 1
+                )
             return found
 
         found = await self._with_link(call, look)

@@ -80,7 +80,7 @@ class Arguments:
 
     def _forgive(self, data: bytes) -> Json:
         given = {} if b"".join(data.split(None, 1)) in NOTHING else msgspec.json.decode(data)
-        repair = _Repair(self.schema, self._ignore_extra, typed=self._check is None)
+        repair = Repair(self.schema, self._ignore_extra, typed=self._check is None)
         given = repair.value(given, self.schema, ())
         if not isinstance(given, dict):
             raise InvalidArguments([((), "should be an object")])
@@ -98,7 +98,7 @@ class Arguments:
         return given | values if self._takes_extra else values
 
 
-class _Repair:
+class Repair:
     """Walk a value beside its schema. Decode what came as a string, and note what is wrong."""
 
     def __init__(self, root: Json, ignore_extra: bool, typed: bool) -> None:

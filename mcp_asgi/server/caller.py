@@ -42,17 +42,17 @@ class Caller(Home):
 
     def __init__(self, request: Any = None, user: Any = None) -> None:
         self.request = request
-        self._user = user
+        self.given_user = user
 
     # What an adapter may override
 
     @property
     def user(self) -> Any:
-        return self._user
+        return self.given_user
 
     def log_in(self, user: Any) -> None:
         """Make `user` this request's user, for the host's own guards too."""
-        self._user = user
+        self.given_user = user
 
     @property
     def secret(self) -> str | bytes | None:

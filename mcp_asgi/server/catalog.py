@@ -1,11 +1,10 @@
 """The items of one server. Readers see an immutable view, so changes need no lock on calls."""
 
-import asyncio
 import base64
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, get_args
 
 from msgspec import Raw
 
@@ -13,59 +12,8 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Item, Kind, Options, as_tuple
-
-T = TypeVar("T")
-Inclusion = tuple[str, Options, list[Any]]  # The arguments of `Item.included`.
-
-
-class Source(Protocol):
-    """Items that are only known when a request comes, as another process's are.
-
-    Its methods run on a loop, and raise McpError if it cannot serve this caller now.
-    """
-
-    async def items(self, kind: Kind, call: Call) -> Sequence[Item]: ...
-
-    async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Item | None:
-        """Find by name, or by URI template. For "resources", by any URI that it can read."""
-
-    async def watch(self, uris: Sequence[str], call: Call) -> None:
-        """A client has begun to listen for list changes, and for updates of these resources."""
-
-
-async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
-    """Run a source's code on a loop, where the user could not load lazily."""
-    await call.caller.identity(call)
-    getattr(call.caller.user, "is_authenticated", None)
-    return await call.run_async(work())
-
-
-class Offer(NamedTuple):
-    """A source, as one server offers it. The innermost inclusion comes first."""
-
-    source: Source
-    inclusions: tuple[Inclusion, ...]
-
-    def dressed(self, item: Item) -> Item:
-        for inclusion in self.inclusions:
-            item = item.included(*inclusion)
-        return item
-
-    async def admit(self, call: Call) -> None:
-        """Guards run first, so that a caller whom they refuse starts nothing."""
-        for _, options, _ in reversed(self.inclusions):
-            for guard in as_tuple(options.get("guards")):
-                await call.caller.check(guard, call)
-
-    async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Item | None:
-        named = kind in ("tools", "prompts")
-        prefix = "".join(each[0] for each in reversed(self.inclusions)) if named else ""
-        if not key.startswith(prefix):
-            return None
-        await self.admit(call)
-        item = await away(call, lambda: self.source.find(kind, key[len(prefix) :], call, afresh))
-        return item and self.dressed(item)
+from mcp_asgi.server.items import Item, Kind
+from mcp_asgi.server.sources import Sources
 
 
 class Shelf:
@@ -132,8 +80,7 @@ def _cursor(item: Item) -> str:
 class Catalog:
     def __init__(self) -> None:
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in get_args(Kind)}
-        self._offers: list[Offer] = []
-        self._adopted: list[tuple[Catalog, Inclusion]] = []
+        self.sources = Sources()
         self._shelves: dict[Kind, Shelf] = {}
         self._lock = threading.Lock()
 
@@ -154,89 +101,20 @@ class Catalog:
                 shelf = self._shelves[kind] = Shelf(kind, self.items[kind].values())
         return shelf
 
-    # Sources
-
-    def add_source(self, source: Source, prefix: str, options: Options) -> None:
-        self._offers.append(Offer(source, ((prefix, options, []),)))
-
-    def adopt(self, other: "Catalog", prefix: str, options: Options, hooks: list[Any]) -> None:
-        """Offer the sources that another catalog has, now and later."""
-        self._adopted.append((other, (prefix, options, hooks)))
-
-    @property
-    def sources(self) -> list[Offer]:
-        if not self._adopted:
-            return self._offers
-        return self._offers + [
-            Offer(offer.source, (*offer.inclusions, inclusion))
-            for other, inclusion in self._adopted
-            for offer in other.sources
-        ]
-
     async def listed(self, kind: Kind, call: Call) -> Shelf:
         """Return our own items and, after them, those of the sources that answer."""
         shelf = self.shelf(kind)
         if names := call.caller.path_params:
             shelf = shelf.at(frozenset(names))
-        if not self.sources:
+        if not self.sources.offers:
             return shelf
-        outcomes = await self._ask_all(call, lambda source: source.items(kind, call))
-        problems = [outcome for _, outcome in outcomes if isinstance(outcome, McpError)]
-        if len(problems) == len(self.sources) and not any(self.items.values()):
-            raise problems[0]  # An empty list would hide the reason.
         items = {item.key: item for item in shelf.items}
-        for offer, outcome in outcomes:
-            for item in () if isinstance(outcome, McpError) else map(offer.dressed, outcome):
-                items.setdefault(item.key, item)
+        for item in await self.sources.items(kind, call, alone=not any(self.items.values())):
+            items.setdefault(item.key, item)
         return Shelf(kind, items.values())
 
-    async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
+    def own(self, kind: Kind, key: str) -> Item | None:
         item = self.items[kind].get(key)
         if item is None and kind == "resources":
-            item = self.shelf("resourceTemplates").match(key)
-        return item or await self._find_in_sources(kind, key, call)
-
-    async def _find_in_sources(self, kind: Kind, key: str, call: Call) -> Item | None:
-        problems: dict[int, Exception] = {}
-        for afresh in (False, True):
-            for place, offer in enumerate(self.sources):
-                try:
-                    if place not in problems and (it := await offer.find(kind, key, call, afresh)):
-                        return it
-                except Exception as problem:  # It counts only if no other source has the item.
-                    problems[place] = problem
-        for first in problems.values():
-            raise first
-        return None
-
-    async def watch(self, uris: Sequence[str], call: Call) -> None:
-        if self.sources:
-            await self._ask_all(call, lambda source: source.watch(uris, call))
-
-    async def _ask_all(
-        self, call: Call, ask: Callable[[Source], Awaitable[T]]
-    ) -> list[tuple[Offer, T | McpError]]:
-        """Ask all the sources that the caller may use at once, so that their delays overlap."""
-        offers = [offer for offer in self.sources if await _admits(offer, call)]
-
-        async def outcome(offer: Offer) -> tuple[Offer, T | McpError]:
-            try:
-                return offer, await ask(offer.source)
-            except McpError as problem:
-                return offer, problem
-
-        async def together() -> list[tuple[Offer, T | McpError]]:
-            return await asyncio.gather(*map(outcome, offers))
-
-        return await away(call, together)
-
-
-async def _admits(offer: Offer, call: Call) -> bool:
-    from mcp_asgi.server.dispatch import explain  # It is built on this module.
-
-    try:
-        await offer.admit(call)
-    except Exception as problem:
-        await explain(call.caller, problem, "a guard")
-        return False
-    return True
+            return self.shelf("resourceTemplates").match(key)
+        return item

@@ -1,38 +1,29 @@
 """Answer one request of the stateless protocol."""
 
 import asyncio
-import logging
-import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from mcp_asgi.protocol import jsonrpc, versions
-from mcp_asgi.protocol.content import Text
+from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     RESOURCE_NOT_FOUND,
-    InsufficientScope,
     McpError,
     NotFound,
-    Refusal,
-    ToolError,
     quoted,
 )
 from mcp_asgi.protocol.jsonrpc import Json, Params
 from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.server import observe
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.failures import as_result, explain, passes
 from mcp_asgi.server.interview import Unanswered
-from mcp_asgi.server.items import HostResponse, Item, Kind
+from mcp_asgi.server.items import Item, Kind
 
 if TYPE_CHECKING:
     from mcp_asgi.server.server import Server
-
-logger = logging.getLogger("mcp_asgi")
 
 T = TypeVar("T")
 Method = Callable[[Call], Awaitable[Json]]
@@ -97,35 +88,6 @@ async def _explained(call: Call, problem: BaseException) -> McpError:
     return await explain(call.caller, problem, call.method)
 
 
-async def explain(caller: Caller, problem: BaseException, doing: str) -> McpError:
-    """Return what the client may know of an exception. The unexpected goes to the log alone."""
-    if isinstance(problem, McpError):
-        return problem
-    outcome = problem.response if isinstance(problem, HostResponse) else problem
-    try:
-        if error := await caller.explain(outcome):
-            return error
-    except Exception as another:
-        problem = another
-    return Unexpected(problem, doing)
-
-
-class Unexpected(McpError):
-    def __init__(self, problem: BaseException, doing: str) -> None:
-        reference = secrets.token_hex(6)
-        logger.error("%s failed (reference %s)", quoted(doing), reference, exc_info=problem)
-        super().__init__(INTERNAL_ERROR, f"Internal error. The log has it under {reference}.")
-
-
-def as_result(method: str, error: McpError) -> Json | None:
-    """Return a tool's failure as a result, which the model gets to read."""
-    if method != "tools/call" or not isinstance(error, ToolError | Unexpected | Refusal):
-        return None
-    if error.status == 401 or isinstance(error, InsufficientScope):
-        return None  # The client itself can mend these, by logging in.
-    return {"content": [Text(jsonrpc.printable(error.message))], "isError": True}
-
-
 def required(value: T | None, name: str) -> T:
     if value is None:
         raise McpError(INVALID_PARAMS, f"Invalid params: {name!r} is missing.", status=400)
@@ -133,7 +95,7 @@ def required(value: T | None, name: str) -> T:
 
 
 def capabilities(server: "Server") -> Json:
-    items, remote = server.catalog.items, bool(server.catalog.sources)
+    items, remote = server.catalog.items, bool(server.catalog.sources.offers)
     offered: Json = {"logging": {}}
     for kind in ("tools", "prompts"):
         if remote or items[kind]:
@@ -162,23 +124,15 @@ async def _discover(call: Call) -> Json:
 async def _list(kind: Kind, call: Call) -> Json:
     server = call.server
     shelf = await server.catalog.listed(kind, call)
-    refused = [key for key, guard in shelf.guards.items() if not await _passes(guard, call)]
+    refused = [key for key, guard in shelf.guards.items() if not await passes([guard], call)]
     page = shelf.page(call.params.cursor, server.page_size, frozenset(refused))
-    personal = shelf.guards or server.catalog.sources
+    personal = shelf.guards or server.catalog.sources.offers
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
-async def _passes(guard: object, call: Call) -> bool:
-    try:
-        await call.caller.check(guard, call)
-    except Exception as problem:
-        await explain(call.caller, problem, "a guard")
-        return False
-    return True
-
-
 async def _find(kind: Kind, key: str, call: Call) -> Item:
-    if item := await call.server.catalog.find(kind, key, call):
+    catalog = call.server.catalog
+    if item := catalog.own(kind, key) or await catalog.sources.find(kind, key, call):
         return item
     if kind == "resources":
         raise NotFound(f"Resource not found: {quoted(key)}")

@@ -83,7 +83,7 @@ def inlined(schema: Json) -> Json:
             target = {key: value for key, value in definitions[name].items() if key != "title"}
             rest = {key: value for key, value in node.items() if key != "$ref"}
             return inline(target | rest, (*within, name))
-        return _tidied(_mapped(node, lambda child: inline(child, within)))
+        return _tidied(mapped(node, lambda child: inline(child, within)))
 
     result = inline({key: value for key, value in schema.items() if key != "$defs"}, ())
     result.pop("title", None)
@@ -92,7 +92,7 @@ def inlined(schema: Json) -> Json:
     return result
 
 
-def _mapped(node: Json, change: Callable[[Json], Json]) -> Json:
+def mapped(node: Json, change: Callable[[Json], Json]) -> Json:
     def each(child: Any) -> Any:
         if isinstance(child, list):
             return [each(item) for item in child]

@@ -70,7 +70,7 @@ class Server:
     ) -> None:
         if min(page_size, max_calls, question_timeout) <= 0:
             raise ConfigurationError("page_size=, max_calls= and question_timeout= must exceed 0.")
-        with _naming(f"Server({name!r})"):
+        with naming(f"Server({name!r})"):
             self.list_hints = cache_hints(cache_ttl, cache_scope)
         info = {"title": title and str(title), "websiteUrl": website_url, "icons": icons}
         self.info: Json = {"name": name, "version": version} | {k: v for k, v in info.items() if v}
@@ -162,7 +162,7 @@ class Server:
     ) -> Any:
         def decorator(function: F) -> F:
             frame = placement.user_frame()
-            with _naming(_name(function)):
+            with naming(_name(function)):
                 if not callable(function):
                     raise ValueError("that is not a function. To give a name, pass name=")
                 for option in options.keys() - allowed.__optional_keys__:
@@ -242,13 +242,13 @@ class Server:
             gateway = import_module("mcp_asgi.gateway")  # It is built on this layer.
             gateway.include(self, other, prefix, options, **upstream_options)
             return
-        with _naming(f"include({other.name!r})"):
+        with naming(f"include({other.name!r})"):
             if upstream_options or other in self._family():
                 raise ValueError("it must be another server, and takes prefix, guards and scopes")
             for items in other.catalog.items.values():
                 for item in items.values():
                     self.add(item.included(prefix, options, other.hooks))
-        self.catalog.adopt(other.catalog, prefix, options, other.hooks)
+        self.catalog.sources.adopt(other.catalog.sources, (prefix, options, other.hooks))
         other._parents.append((self, prefix, options))
         for server in self._family():
             server.unchecked += other.unchecked
@@ -311,7 +311,7 @@ def _name(function: object) -> str:
 
 
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except PydanticUserError as error:

@@ -17,7 +17,7 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Item, Options, check_name, describe, invoke
 from mcp_asgi.server.signature import Signature
 
-_HINTS = {
+HINTS = {
     "read_only": "readOnlyHint",
     "destructive": "destructiveHint",
     "idempotent": "idempotentHint",
@@ -56,7 +56,7 @@ class Tool(Item):
         listing: Json = describe(signature, options) | {
             "inputSchema": self._arguments.schema,
             "outputSchema": self._plan_output(options.get("output_schema")),
-            "annotations": {_HINTS[k]: v for k, v in options.items() if k in _HINTS} or None,
+            "annotations": {HINTS[k]: v for k, v in options.items() if k in HINTS} or None,
         }
         check_name(listing["name"])
         super().__init__(listing, options)

@@ -75,7 +75,7 @@ class Subscription:
             self.wanted.update(SUBSCRIBED + uri for uri in allowed)
         if self.wanted:
             self._changes = Changes(self._hub, await self._hub.end(BROADCAST))
-            await call.server.catalog.watch(allowed, call)
+            await call.server.catalog.sources.watch(allowed, call)
         return {}
 
     async def messages(self, stream: Stream) -> AsyncGenerator[bytes, None]:

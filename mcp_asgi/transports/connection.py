@@ -23,7 +23,8 @@ from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server import telemetry
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.dispatch import dispatch, explain
+from mcp_asgi.server.dispatch import dispatch
+from mcp_asgi.server.failures import explain
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription

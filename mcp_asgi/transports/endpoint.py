@@ -24,7 +24,7 @@ from mcp_asgi.protocol.errors import (
 )
 from mcp_asgi.protocol.jsonrpc import Json, RequestId
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
-from mcp_asgi.server.dispatch import explain
+from mcp_asgi.server.failures import explain
 from mcp_asgi.server.items import HostResponse, as_tuple
 from mcp_asgi.server.server import Server, as_server
 from mcp_asgi.transports import headers, legacy_sse, origins, streamable

@@ -241,7 +241,7 @@ class Conversation:
         uri = required(call.params.uri, "uri")
         await dispatch.admit_subscription(uri, call)
         changes.check_count(1 + sum(name.startswith(changes.SUBSCRIBED) for name in self.record))
-        await self.server.catalog.watch([uri], call)
+        await self.server.catalog.sources.watch([uri], call)
         return await self._remember(changes.SUBSCRIBED + uri, b"1")
 
     async def _unsubscribe(self, call: Call) -> Json:

@@ -18,7 +18,7 @@ from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import McpError, ToolError, Unavailable
 from mcp_asgi.protocol.jsonrpc import RequestId
-from mcp_asgi.server.dispatch import as_result
+from mcp_asgi.server.failures import as_result
 from mcp_asgi.transports.streams import Stream
 
 _BEAT_SECONDS = 2

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcp_asgi.protocol.jsonrpc import NOTHING, Json
 from mcp_asgi.server import schemas
-from mcp_asgi.server.arguments import InvalidArguments, Path, _Repair
+from mcp_asgi.server.arguments import InvalidArguments, Path, Repair
 from mcp_asgi.views import openapi
 from mcp_asgi.views.operation import FORM, MULTIPART, Operation, Outgoing
 
@@ -147,7 +147,7 @@ class Inputs:
         return field.schema.get("default") if applies else None
 
     def _parse(self, data: bytes, schema: Json) -> tuple[Json, list[tuple[Path, str]]]:
-        repair = _Repair(schema, self._ignore_extra, typed=True)
+        repair = Repair(schema, self._ignore_extra, typed=True)
         try:
             given = {} if b"".join(data.split(None, 1)) in NOTHING else msgspec.json.decode(data)
             given = repair.value(given, schema, ())

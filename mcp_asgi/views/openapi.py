@@ -64,7 +64,7 @@ def _media_type(content: Json) -> str:
 def _plain(node: Json, hidden: str) -> Json:
     """Drop titles and the properties that have the `hidden` mark, and translate 3.0's dialect."""
     gone = [name for name, each in node.get("properties", {}).items() if _has(each, hidden)]
-    node = schemas._mapped(node, lambda child: _plain(child, hidden))
+    node = schemas.mapped(node, lambda child: _plain(child, hidden))
     for name in gone:
         del node["properties"][name]
         node["required"] = [each for each in node.get("required", ()) if each != name]

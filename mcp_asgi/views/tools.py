@@ -11,9 +11,9 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
 from mcp_asgi.server.items import Item, Options, as_tuple, check_name, describe, invoke
-from mcp_asgi.server.server import Server, _naming
+from mcp_asgi.server.server import Server, naming
 from mcp_asgi.server.signature import Signature
-from mcp_asgi.server.tools import _HINTS
+from mcp_asgi.server.tools import HINTS
 from mcp_asgi.views.inputs import Inputs
 from mcp_asgi.views.operation import METHODS, Operation
 from mcp_asgi.views.results import Results
@@ -78,7 +78,7 @@ class ViewTool(Item):
         listing: Json = describe(self._signature, cast(Options, options)) | {
             "inputSchema": inputs.schema(without=self._fixed),
             "outputSchema": self._results.schema,
-            "annotations": {_HINTS[key]: value for key, value in options.items() if key in _HINTS},
+            "annotations": {HINTS[key]: value for key, value in options.items() if key in HINTS},
         }
         check_name(listing["name"])
         super().__init__(listing, cast(Options, options))
@@ -126,7 +126,7 @@ def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None
     """Raise for the mistakes that show without a look at the app's routes."""
     if not isinstance(server, Server):
         raise ConfigurationError(f"expose() expected a Server, not {server!r}. Check the order.")
-    with _naming(f"expose({', '.join(map(_label, views))})"):
+    with naming(f"expose({', '.join(map(_label, views))})"):
         if not views or not all(callable(view) or isinstance(view, str) for view in views):
             raise ValueError("name each view by its function, its class or its route's name")
         known = ExposeOptions.__optional_keys__
@@ -153,7 +153,7 @@ def register(
     check(server, views, options)
     tools: dict[str, ViewTool] = {}
     for view in views:
-        with _naming(f"expose({_label(view)})"):
+        with naming(f"expose({_label(view)})"):
             for name, operation in _named(_chosen(find(view), options), options).items():
                 own = {"ignore_extra": server.ignore_extra, **options, "name": name}
                 if name in tools or not _is_free(server, name, operation):
