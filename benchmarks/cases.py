@@ -19,6 +19,7 @@ HOSTS = {
 }
 NO_SLOWER = Better(1)
 SMALLER = "the smaller size"
+STOCK = "stock SDK"
 
 
 def contender(library, measure, name=None, mode="json", host="starlette", **options):
@@ -31,6 +32,13 @@ def contender(library, measure, name=None, mode="json", host="starlette", **opti
 def case(name, title, measure, peers="", *goals, once=False, **options):
     contenders = [contender(each, measure, **options) for each in ("ours", *peers.split())]
     return Case(name, title, contenders, goals, once)
+
+
+def beside_stock(name, title, measure, peers, factor):
+    """On the smallest calls the SDK's idle tracing is a large share, so show it both ways."""
+    contenders = [contender(each, measure) for each in ("ours", *peers.split())]
+    contenders.insert(2, contender("sdk", measure, STOCK, stock=True))
+    return Case(name, title, contenders, (Better(factor), Better(factor, STOCK)))
 
 
 def grown(name, title, measure, smaller, small=None, **options):
@@ -69,10 +77,10 @@ FLAT = Under(5, "growth_mib")
 
 # fmt: off
 GOALS = [
-    case("async", "`async def` tool call", ASYNC, "sdk fast bare", Better(5)),
-    case("session", "The same in a 2025 session", Wrk(work.add(era=SESSION)), "sdk fast",
-         Better(5)),
-    case("sync", "`def` tool call", SYNC, "sdk fast", Better(4)),
+    beside_stock("async", "`async def` tool call", ASYNC, "sdk fast bare", 5),
+    beside_stock("session", "The same in a 2025 session", Wrk(work.add(era=SESSION)), "sdk fast",
+                 5),
+    beside_stock("sync", "`def` tool call", SYNC, "sdk fast", 4),
     case("rows", "1,000 typed rows", Wrk(work.rows(1000)), "sdk fast", Better(10)),
     case("list", "List of 200 tools", Wrk(work.list_tools(200)), "sdk fast", Better(100),
          tools=200),

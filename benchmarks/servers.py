@@ -24,6 +24,7 @@ class Setup:
     library: str = "ours"  # A module of benchmarks.apps, or "bare".
     host: str = "starlette"
     mode: str = "json"  # For the peers: "json", "stream" or "sse".
+    stock: bool = False  # The SDK keeps the tracing middleware that it comes with.
     tools: int = 0
     resources: int = 0
     guarded: bool = False

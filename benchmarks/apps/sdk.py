@@ -42,10 +42,11 @@ def build(setup):
         mcp = Guarded("bench", log_level="WARNING", roles={name: role for name, _, role in tools})
     else:
         mcp = MCPServer("bench", log_level="WARNING")
-    # Its documented way to turn tracing off. Ours does nothing until there is a provider.
-    mcp.middleware[:] = [
-        each for each in mcp.middleware if type(each).__name__ != "OpenTelemetryMiddleware"
-    ]
+    if not setup["stock"]:
+        # Its documented way to turn tracing off. Ours does nothing until there is a provider.
+        mcp.middleware[:] = [
+            each for each in mcp.middleware if type(each).__name__ != "OpenTelemetryMiddleware"
+        ]
     for name, function, _ in tools:
         mcp.tool(name)(function)
     for uri, name, function in offer.resources(setup["resources"]):

@@ -10,7 +10,7 @@ import io
 import os
 from contextlib import suppress
 from contextvars import copy_context
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import django
@@ -23,7 +23,7 @@ from django.http import HttpResponseBase
 from django.urls import Resolver404, URLResolver, get_resolver, set_script_prefix
 
 from mcp_asgi.asgi import Receive, Scope, read_body, split_path
-from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import soon
 from mcp_asgi.transports.endpoint import Endpoint
 from mcp_asgi.transports.exchange import Disconnected, TooLarge
@@ -108,7 +108,7 @@ class _Run:
             self._exchange.disconnect()
 
     async def serve(self, body: bytes, send: Any) -> None:
-        pool("django", _MAX_THREADS).submit(copy_context().run, self._on_thread, body)
+        pool("django", _MAX_THREADS).start(partial(copy_context().run, self._on_thread, body))
         try:
             response = await self._response
             if response.streaming:

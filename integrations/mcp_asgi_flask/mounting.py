@@ -17,6 +17,8 @@ from mcp_asgi_flask import teardown
 from mcp_asgi_flask.caller import FlaskCaller
 
 _EXCHANGE = "mcp_asgi.exchange"
+# Quicker than the proxy's attributes, and two of its users run for every request of the site.
+_current: Callable[[], Request] = request._get_current_object  # type: ignore[attr-defined]
 
 
 def mount(
@@ -36,14 +38,14 @@ def mount(
     endpoint = Endpoint(server, path, auth, options)
 
     def inner(*_: Any, **path_params: Any) -> Response:
-        exchange = request.environ[_EXCHANGE]
+        exchange = _current().environ[_EXCHANGE]
         return _respond(exchange, *start(exchange, endpoint.handle(exchange)))
 
     guarded = decorate(inner, endpoint.guards)
 
     def view_for(route: str) -> Callable[..., Any]:
         def view(**path_params: Any) -> Any:
-            exchange = request.environ[_EXCHANGE]
+            exchange = _current().environ[_EXCHANGE]
             exchange.in_view = True
             if endpoint.login is not None:
                 # A hook may have put the cookie's user in `g.user`, over the token's.
@@ -75,7 +77,7 @@ def _install(app: Flask) -> None:
 def _before() -> Response | None:
     """Answer preflights, and log tokens in, before the app's `before_request` guards run."""
     app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
-    current: Request = request._get_current_object()  # type: ignore[attr-defined]
+    current = _current()
     view = app.view_functions.get(current.endpoint or "")
     if not hasattr(view, "mcp_route"):
         return None
@@ -90,7 +92,7 @@ def _before() -> Response | None:
 
 def _after(response: Response) -> Response:
     """Translate a refusal by one of the app's `before_request` guards."""
-    exchange = request.environ.pop(_EXCHANGE, None)
+    exchange = _current().environ.pop(_EXCHANGE, None)
     if exchange is None or exchange.in_view or not 300 <= response.status_code < 500:
         return response
     if response.location and urlsplit(response.location).path == exchange.path:
@@ -129,5 +131,7 @@ class _Exchange(WsgiExchange):
 
 def _respond(exchange: Any, reply: Reply, body: Body | None = None) -> Response:
     if body is None:
-        return Response(reply.body, reply.status, reply.headers)
+        others = dict(reply.headers)
+        kind = others.pop("Content-Type", None)
+        return Response(reply.body, reply.status, others or None, content_type=kind)
     return teardown.response_for(body, reply)

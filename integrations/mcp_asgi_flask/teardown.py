@@ -13,6 +13,8 @@ from mcp_asgi.transports.exchange import Reply
 from mcp_asgi.wsgi import Body
 
 _PAUSED = "_mcp_asgi_paused"
+# Quicker than the proxy's attributes, and this runs for every request of the site.
+_g: Callable[[], Any] = g._get_current_object  # type: ignore[attr-defined]
 
 
 class _Paused(Response):
@@ -51,7 +53,7 @@ def make_deferrable(app: Flask) -> None:
 
 def _deferrable(tear_down: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        response: _Paused | None = g.get(_PAUSED)
+        response: _Paused | None = _g().get(_PAUSED)
         if response is not None and not response.body.stepper.done:
             if response.sent:
                 response.held.append(lambda: tear_down(*args, **kwargs))

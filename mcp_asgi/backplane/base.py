@@ -31,7 +31,9 @@ class Post(NamedTuple):
 
 
 class Backplane(ABC):
-    lag = 0.0  # Seconds that other workers' `peek` may need to see a write.
+    # Seconds that other workers' `peek` may need to see a write. With none, reads are local, and
+    # quick enough for a loop.
+    lag = 0.0
 
     @abstractmethod
     def append(self, posts: Sequence[Post]) -> None:

@@ -5,8 +5,8 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,6 +51,16 @@ def open_backplane(url: str | None, name: str, project: str) -> Backplane:
     )
 
 
+class _Inbox:
+    """Entries that skip the backplane, because their log's only reader is in this process."""
+
+    def __init__(self) -> None:
+        self.entries: deque[bytes] = deque()
+        self.size = 0
+        self.overflowed = False  # From then on all go the long way, so that their order holds.
+        self.news = True  # Whether the backplane may have more.
+
+
 class Hub:
     def __init__(self, backplane: Backplane) -> None:
         self.backplane = backplane
@@ -62,6 +72,7 @@ class Hub:
     def _reset(self) -> None:
         self._topics: dict[str, set[Signal]] = {}
         self._broadcast = _UNREAD
+        self._inboxes: dict[str, _Inbox] = {}
         self._topics_lock = threading.Lock()
         self._listening = False
         self._queue: deque[tuple[Post, float]] = deque()
@@ -82,7 +93,7 @@ class Hub:
         return self.use(self.backplane.get, key) if record is None else record
 
     async def get(self, key: str) -> Record:
-        return await blocking(self.use, self.backplane.get, key)
+        return await self._fetch(self.backplane.get, key)
 
     async def put(
         self, key: str, field: str, value: bytes, ttl: float, replace: bool = True
@@ -109,6 +120,12 @@ class Hub:
 
     def post(self, log: str, data: bytes, ttl: float, urgent: bool = True) -> None:
         """Queue an entry. It is written in order, and again after a failure until it expires."""
+        if (inbox := self._inboxes.get(log)) and not inbox.overflowed:
+            inbox.entries.append(data)
+            inbox.size += len(data) + 100
+            inbox.overflowed = inbox.size > _BATCH_BYTES
+            self._signal(log)
+            return
         if self._queued_bytes > MAX_QUEUED_BYTES:
             logger.error("The backplane is too far behind: an entry for %r was dropped", log)
             return
@@ -184,7 +201,7 @@ class Hub:
                     del self._topics[name]
 
     async def end(self, log: str) -> str:
-        return await blocking(self.use, self.backplane.end, log)
+        return await self._fetch(self.backplane.end, log)
 
     async def read(self, log: str, after: str) -> Entries:
         """Read a watched log. Streams that are up to date share one read of the broadcast."""
@@ -194,7 +211,27 @@ class Hub:
                 return []
             if after == start:
                 return entries
-        return await blocking(self.use, self.backplane.read, log, after)
+        if (inbox := self._inboxes.get(log)) is None:
+            return await self._fetch(self.backplane.read, log, after)
+        news, inbox.news, inbox.size = inbox.news, False, 0
+        own = [(after, inbox.entries.popleft()) for _ in range(len(inbox.entries))]
+        page = await self._fetch(self.backplane.read, log, after) if news else []
+        inbox.news |= len(page) == PAGE
+        return own + page
+
+    async def _fetch(self, operation: Callable[..., T], *args: Any) -> T:
+        if self.backplane.lag:
+            return await blocking(self.use, operation, *args)
+        return operation(*args)
+
+    @contextmanager
+    def sole_reader(self, log: str) -> Iterator[None]:
+        """Promise that nobody else reads this log, now or later."""
+        self._inboxes[log] = _Inbox()
+        try:
+            yield
+        finally:
+            del self._inboxes[log]
 
     def _keep_listening(self) -> None:
         if not self._listening:
@@ -229,5 +266,10 @@ class Hub:
 
     def _wake(self, names: set[str] | None) -> None:
         for name in list(self._topics) if names is None else names:
-            for signal in list(self._topics.get(name, ())):
-                signal.set()
+            if inbox := self._inboxes.get(name):
+                inbox.news = True
+            self._signal(name)
+
+    def _signal(self, name: str) -> None:
+        for signal in list(self._topics.get(name, ())):
+            signal.set()

@@ -71,9 +71,12 @@ class _Connection:
 
     def current(self) -> sqlite3.Connection | None:
         """Return the open connection, or None if the file is missing."""
+        if self._open is None and not os.access(self._path, os.F_OK):
+            return None  # As below, without an exception on every call of a session.
         try:
             inode = os.stat(self._path).st_ino
         except FileNotFoundError:
+            self._close()
             return None
         return self._open if self._open is not None and inode == self._inode else self.open()
 

@@ -17,7 +17,7 @@ from jwt import PyJWK, PyJWKClient, PyJWKClientError, PyJWTError
 
 from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.errors import Unavailable
-from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Signal
 
 logger = logging.getLogger("mcp_asgi")

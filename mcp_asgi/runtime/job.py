@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from mcp_asgi.runtime.threads import background_loop, gevent_active, pool
+from mcp_asgi.runtime.pools import fulfil, pool
+from mcp_asgi.runtime.threads import background_loop, gevent_active
 from mcp_asgi.runtime.waiting import Signal, in_thread, pause, soon, spawn, stepped
 
 T = TypeVar("T")
@@ -163,12 +164,4 @@ class _RequestThread(Executor):
                 self._output = False
                 await pause()
             while self._errands:
-                self._run(*self._errands.popleft())
-
-    @staticmethod
-    def _run(future: Future[Any], errand: Callable[[], Any]) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(errand())
-            except BaseException as error:
-                future.set_exception(error)
+                fulfil(*self._errands.popleft())

@@ -8,8 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 logger = logging.getLogger("mcp_asgi")
@@ -82,15 +81,6 @@ class Daemon:
                     if not woken.is_set():
                         self._woken = None
                         return
-
-
-def pool(name: str, size: int) -> ThreadPoolExecutor:
-    return _pool(name, size, os.getpid())
-
-
-@cache
-def _pool(name: str, size: int, pid: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(size, f"mcp-asgi-{name}")
 
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}

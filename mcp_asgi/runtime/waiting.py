@@ -4,13 +4,13 @@ import asyncio
 import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from mcp_asgi.runtime.threads import from_any_thread, gevent_active, pool
+from mcp_asgi.runtime.pools import Pool, pool
+from mcp_asgi.runtime.threads import from_any_thread, gevent_active
 
 T = TypeVar("T")
 
@@ -104,7 +104,7 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
-async def in_thread(executor: Executor, work: Callable[[], T]) -> T:
+async def in_thread(threads: Pool, work: Callable[[], T]) -> T:
     """Like `run_in_executor` with the caller's context, in one trip through the loop less."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
@@ -116,7 +116,7 @@ async def in_thread(executor: Executor, work: Callable[[], T]) -> T:
             outcome = (None, error)
         soon(loop, _settle, future, outcome)
 
-    executor.submit(copy_context().run, run)
+    threads.start(partial(copy_context().run, run))
     value, error = await future
     if error is not None:
         raise error

@@ -62,6 +62,8 @@ def check_mirrored(headers: Headers, item: Item, call: Call) -> None:
 def _compare(name: str, sent: str | None, value: Any, encodable: bool = True) -> None:
     if sent is None:
         raise _mismatch(f"the header {name} is missing")
+    if sent == value and sent.isascii() and sent.isprintable() and not sent.startswith("=?"):
+        return
     text = sent.strip(" \t")
     if not text.isascii() or not text.replace("\t", " ").isprintable():
         raise _mismatch(f"{name} has characters that must be Base64-encoded")

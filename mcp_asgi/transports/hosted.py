@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.runtime.job import HANDLER_THREADS
-from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Stepper, in_thread
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.server import Server, as_server

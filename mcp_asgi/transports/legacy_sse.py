@@ -12,7 +12,7 @@ from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.protocol import jsonrpc, versions
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Message, Params
-from mcp_asgi.runtime.threads import pool
+from mcp_asgi.runtime.pools import pool
 from mcp_asgi.transports import sessions
 from mcp_asgi.transports.changes import Changes
 from mcp_asgi.transports.exchange import EVENTS, TEXT, UNBUFFERED, Chunks, Exchange, Reply, frame
@@ -46,7 +46,7 @@ async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Chang
     follower = Follower(hub, f"{key}/stream")
     last_read = last_put = time.monotonic()
     try:
-        with stream.watching(hub, follower.log, BROADCAST, key):
+        with stream.watching(hub, follower.log, BROADCAST, key), hub.sole_reader(follower.log):
             # A reader that fell behind by the log's whole life would miss messages unawares.
             while time.monotonic() < last_read + LOG_SECONDS:
                 last_read = time.monotonic()
@@ -67,7 +67,7 @@ async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Chang
     except BackplaneError:
         pass
     finally:
-        with suppress(RuntimeError):  # The interpreter is exiting, and the record will expire.
+        with suppress(RuntimeError):  # At exit no thread can start. The record will expire.
             pool("io", 8).submit(hub.use, hub.backplane.take, key, "open")
     for entry in await follower.abandon():
         yield frame(entry.data)
@@ -114,7 +114,9 @@ async def _remember_handshake(conversation: Conversation, params: Params) -> Non
 async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
     id = parse_qs(exchange.query).get("session_id", [""])[-1]
     key = sessions.read_id(id, await exchange.caller.owner()).key
-    record = await endpoint.server.hub.get(key)
+    record = await endpoint.server.hub.recall(key)
+    if "agreed" not in record:  # The handshake may have been a moment ago, on another worker.
+        record = await endpoint.server.hub.get(key)
     if "open" not in record:
         raise Elsewhere(endpoint.server, "stream", status=404)
     version, bits = record.get("agreed", b"").decode().split() or (min(endpoint.versions), "0")

@@ -3,8 +3,8 @@
 An event's id is `1.<stream>.<number>`.
 """
 
+import os
 import re
-import secrets
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,7 @@ class CallStream:
     def offer(self, message: Message) -> None:
         """Let the call emit. Nothing is stored or sent until it does."""
         server = self.endpoint.server
-        self._name = secrets.token_hex(8)
+        self._name = os.urandom(8).hex()
         log = f"{self._session.key}/stream/{self._name}" if self._session.key else ""
         ttl = server.question_timeout + _EXTRA_SECONDS
         self._address = Address(log, ttl, message.id, message.method)

@@ -1,0 +1,103 @@
+"""Threads for blocking work.
+
+`ThreadPoolExecutor` wakes one thread for every job, and for a quick handler those switches cost
+more than all the rest of its call. Here one thread at a time is roused, and it rouses the next
+only if jobs remain. So quick jobs run in a row, and slow ones still each get a thread.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 60
+
+
+class Pool(Executor):
+    def __init__(self, name: str, size: int) -> None:
+        self._name = f"mcp-asgi-{name}"
+        self._unstarted = size
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._idle: list[threading.Lock] = []  # Each sleeping thread waits for its own.
+        self._roused = False  # Whether a thread is on its way to the queue.
+        self._lock = threading.Lock()
+
+    def start(self, job: Callable[[], object]) -> None:
+        """Run a job that reports its own outcome, and does not raise."""
+        with self._lock:
+            self._jobs.append(job)
+            self._rouse()
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        self.start(partial(fulfil, future, partial(fn, *args, **kwargs)))
+        return future
+
+    def _rouse(self) -> None:
+        if self._roused or not self._jobs:
+            return
+        if self._idle:
+            self._idle.pop().release()  # The last to sleep, so that spare threads can expire.
+            self._roused = True
+        elif self._unstarted:
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            self._unstarted -= 1
+            self._roused = True
+
+    def _work(self) -> None:
+        bed = threading.Lock()
+        bed.acquire()
+        roused = True
+        while True:
+            job = self._take(bed, roused)
+            roused = job is None
+            if job is not None:
+                job()
+                del job
+            elif not bed.acquire(timeout=_IDLE_SECONDS) and self._retire(bed):
+                return
+
+    def _take(self, bed: threading.Lock, roused: bool) -> Callable[[], object] | None:
+        with self._lock:
+            self._roused = self._roused and not roused
+            if not self._jobs:
+                self._idle.append(bed)
+                return None
+            job = self._jobs.popleft()
+            with suppress(RuntimeError):  # No more threads: those that there are will do.
+                self._rouse()
+            return job
+
+    def _retire(self, bed: threading.Lock) -> bool:
+        with self._lock:
+            if bed.acquire(blocking=False):  # It was roused at the last moment.
+                return False
+            self._idle.remove(bed)
+            self._unstarted += 1
+            return True
+
+
+def fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def pool(name: str, size: int) -> Pool:
+    """This process's pool of that name."""
+    return _pool(name, size, os.getpid())
+
+
+@cache
+def _pool(name: str, size: int, pid: int) -> Pool:
+    return Pool(name, size)
