@@ -53,10 +53,40 @@ async def read_body(receive: Receive, limit: int) -> bytes:
             return b"".join(chunks)
 
 
+class Watch:
+    """Waits for a disconnect. It costs a task, so it starts only once a request takes a while."""
+
+    __slots__ = ("_ended", "_loop", "_receive", "_task")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, receive: Receive) -> None:
+        self._loop = loop
+        self._receive = receive
+        self._task: asyncio.Task[None] | None = None
+        self._ended = False
+
+    def start(self, on_disconnect: Callable[[], None]) -> None:
+        """Safe from any thread, and more than once."""
+        if self._task is None:
+            soon(self._loop, self._start, on_disconnect)
+
+    def _start(self, on_disconnect: Callable[[], None]) -> None:
+        async def watch() -> None:
+            while (await self._receive())["type"] != "http.disconnect":
+                pass
+            on_disconnect()
+
+        if self._task is None and not self._ended:
+            self._task = self._loop.create_task(watch())
+
+    def end(self) -> None:
+        self._ended = True
+        if self._task is not None:
+            self._task.cancel()
+
+
 class AsgiExchange(Exchange):
     added_headers: Iterable[tuple[bytes, bytes]] = ()  # The host's own, such as cookies.
     _sender: asyncio.Task[None] | None = None
-    _watcher: asyncio.Task[None] | None = None
     _closed = False
 
     def __init__(
@@ -72,6 +102,7 @@ class AsgiExchange(Exchange):
         self._receive = receive
         self._send = send
         self._loop = asyncio.get_running_loop()
+        self._watch = Watch(self._loop, receive)
 
     def read(self, limit: int) -> Awaitable[bytes]:  # type: ignore[override]
         return read_body(self._receive, limit)
@@ -87,8 +118,7 @@ class AsgiExchange(Exchange):
         soon(self._loop, self._start_sending)
 
     def look(self, _: object = None) -> None:
-        if self._watcher is None:
-            soon(self._loop, self._start_watching)
+        self._watch.start(self.disconnect)
 
     def _start_sending(self) -> None:
         if self._sender is None and not self._closed:
@@ -98,15 +128,6 @@ class AsgiExchange(Exchange):
         assert self.head is not None
         await self._start(self.head, whole=False)
         await self._relay(self.written())
-
-    def _start_watching(self) -> None:
-        if self._watcher is None and not self._closed:
-            self._watcher = self._loop.create_task(self._watch())
-
-    async def _watch(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self.disconnect()
 
     async def send_reply(self, reply: Reply) -> None:
         """Send the reply, or the rest of it."""
@@ -125,15 +146,15 @@ class AsgiExchange(Exchange):
                 return
             await self._write(reply.body)
         if reply.stream is not None:
-            self._start_watching()
+            self.look()
             await self._relay(reply.stream)
         await self._write(b"", more=False)
 
     def close(self) -> None:
         self._closed = True
-        for task in (self._sender, self._watcher):
-            if task is not None:
-                task.cancel()
+        self._watch.end()
+        if self._sender is not None:
+            self._sender.cancel()
 
     async def _relay(self, chunks: Chunks) -> None:
         async with aclosing(chunks):

@@ -22,7 +22,7 @@ from django.core.handlers.base import BaseHandler
 from django.http import HttpResponseBase
 from django.urls import Resolver404, URLResolver, get_resolver, set_script_prefix
 
-from mcp_asgi.asgi import Receive, Scope, read_body, split_path
+from mcp_asgi.asgi import Receive, Scope, Watch, read_body, split_path
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import soon
 from mcp_asgi.transports.endpoint import Endpoint
@@ -81,29 +81,20 @@ class _Run:
     def __init__(self, handler: _Handler, scope: Scope, receive: Receive) -> None:
         self._handler = handler
         self._scope = scope
-        self._receive = receive
         self._loop = asyncio.get_running_loop()
         self._response: asyncio.Future[HttpResponseBase] = self._loop.create_future()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         self._exchange: DjangoExchange | None = None
-        self._watcher: asyncio.Task[None] | None = None
-        self._over = False
+        self._watch = Watch(self._loop, receive)
 
     def attach(self, exchange: DjangoExchange) -> asyncio.AbstractEventLoop:
         self._exchange = exchange
         return self._loop
 
     def look(self) -> None:
-        if self._watcher is None:
-            soon(self._loop, self._start_watching)
+        self._watch.start(self._disconnect)
 
-    def _start_watching(self) -> None:
-        if self._watcher is None and not self._over:
-            self._watcher = self._loop.create_task(self._watch())
-
-    async def _watch(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+    def _disconnect(self) -> None:
         if self._exchange is not None:
             self._exchange.disconnect()
 
@@ -112,17 +103,14 @@ class _Run:
         try:
             response = await self._response
             if response.streaming:
-                self._start_watching()
+                self.look()
             await self._handler.send_response(response, send)
             if response.streaming:
                 await asyncio.shield(self.finished)
         finally:
-            self._over = True
-            if self._watcher is not None:
-                self._watcher.cancel()
-            if self._exchange is not None:
-                self._exchange.disconnect()
-                self._exchange = None
+            self._watch.end()
+            self._disconnect()
+            self._exchange = None  # Breaks a cycle, so that the request is freed at once.
 
     def _on_thread(self, body: bytes) -> None:
         try:

@@ -14,7 +14,7 @@ from mcp_asgi.wsgi import Body
 
 _PAUSED = "_mcp_asgi_paused"
 # Quicker than the proxy's attributes, and this runs for every request of the site.
-_g: Callable[[], Any] = g._get_current_object  # type: ignore[attr-defined]
+_g: Callable[[], Any] = g._get_current_object
 
 
 class _Paused(Response):

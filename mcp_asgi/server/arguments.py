@@ -5,18 +5,22 @@ again, to forgive what models get wrong harmlessly and to list all that is left.
 """
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from pydantic import ValidationError
+from pydantic_core import SchemaValidator
 
 from mcp_asgi.protocol.errors import ToolError, quoted
 from mcp_asgi.protocol.jsonrpc import NOTHING, Json
 from mcp_asgi.server import schemas
 
 MAX_PROBLEMS = 50
+_THOROUGH_BYTES = 20_000
+_COLLECTIONS = ("list", "set", "frozenset", "tuple", "dict")
 
 Path = tuple[Any, ...]
 _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
@@ -49,7 +53,8 @@ class Arguments:
         takes_extra: bool = False,
     ) -> None:
         adapter = schemas.adapter_for(schemas.typed_dict("Arguments", fields))
-        self._validate = adapter.validator.validate_json
+        self._adapter = adapter
+        self._thorough = adapter.validator.validate_json
         self._ignore_extra = ignore_extra
         self._takes_extra = takes_extra
         self._check = None if raw_schema is None else schemas.checker(raw_schema)
@@ -65,10 +70,20 @@ class Arguments:
         schema = self.schema["properties"].get(name, {})
         return [value for node, _ in schemas.walk(schema) for value in node.get("enum", ())]
 
+    def _validate(self, data: bytes, **options: Any) -> Json:
+        # Listing a million problems would take gigabytes.
+        validate = self._thorough if len(data) < _THOROUGH_BYTES else self._hasty
+        return validate(data, **options)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _hasty(self) -> Callable[..., Any]:
+        schema = _failing_fast(self._adapter.core_schema)
+        return SchemaValidator(schema, _use_prebuilt=False).validate_json
+
     def parse(self, data: bytes) -> Json:
         if self._check is None:
             try:
-                return self._validate(data, strict=True, extra="forbid")  # type: ignore[no-any-return]
+                return self._validate(data, strict=True, extra="forbid")
             except ValidationError:
                 pass
         try:
@@ -96,6 +111,18 @@ class Arguments:
         if problems:
             raise InvalidArguments(problems)
         return given | values if self._takes_extra else values
+
+
+def _failing_fast(schema: Any) -> Any:
+    """Copy a pydantic core schema, so that each collection stops at its first bad item."""
+    if type(schema) in (list, tuple):
+        return type(schema)(map(_failing_fast, schema))
+    if type(schema) is not dict:
+        return schema
+    is_node = isinstance(schema.get("type"), str)  # Else its keys are the names of fields.
+    data = ("default", "metadata", "expected", "members") if is_node else ()
+    copy = {key: each if key in data else _failing_fast(each) for key, each in schema.items()}
+    return copy | {"fail_fast": True} if is_node and schema["type"] in _COLLECTIONS else copy
 
 
 class Repair:

@@ -239,6 +239,19 @@ def chatter(ctx: Context, count: int = 1, size: int = 1, pause: float = 0) -> st
 
 
 @mcp.tool
+def flood(tag: str, ctx: Context) -> str:
+    for _ in range(1000):
+        ctx.log("x" * 2**20)
+    note(f"{tag} done")
+    return "flooded"
+
+
+@mcp.tool
+def depth(value: list) -> int:
+    return 1 + (depth(value[0]) if value else 0)
+
+
+@mcp.tool
 def same_thread(ctx: Context) -> dict:
     before = threading.get_ident(), getattr(local, "tag", None)
     ctx.progress(1)
