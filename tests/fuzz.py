@@ -74,7 +74,10 @@ def session_id(data):
 
 
 def event_id(data):
-    given = {"Mcp-Session-Id": session(OLD), "Last-Event-ID": text(data, "1.c.1234-0")}
+    given = {
+        "Mcp-Session-Id": session(OLD),
+        "Last-Event-ID": text(data, "1.c.1234-0.0123456789abcdef"),
+    }
     response = Client(app).get("/mcp", headers=given | {"Accept": "text/event-stream"})
     assert response.status_code in (405, 410)
 

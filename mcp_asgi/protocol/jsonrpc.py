@@ -44,8 +44,9 @@ class Message(Struct):
 
     @property
     def reply_id(self) -> RequestId | None:
-        """The id to put in an error about this message, if it has a usable one."""
-        return self.id if is_id(self.id) else None
+        """The id to put in an error about this message. A response's is ours, not the client's."""
+        is_response = self.method is UNSET and (self.result or self.error is not None)
+        return self.id if is_id(self.id) and not is_response else None
 
 
 class Reference(Struct):

@@ -30,6 +30,7 @@ class Call(Job):
 
     timeout: float | None = None
     timed_out = False
+    reported = float("-inf")  # The last progress sent under its token.
     error: McpError | None = None  # What it ended with, even if that became a result.
     interview: Interview | None = None
 

@@ -28,11 +28,10 @@ class Context:
     cancelled or has timed out, `progress` and `log` end the handler.
     """
 
-    __slots__ = ("_call", "_progress", "_reports")
+    __slots__ = ("_call", "_reports")
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._progress = float("-inf")
         self._reports = 0
 
     @property
@@ -85,12 +84,12 @@ class Context:
         """Report progress, if the client asked for it. Reports that do not advance are dropped."""
         call = self._alive()
         token = call.meta.get("progressToken")
-        if token is None or not self._progress < done < float("inf"):
+        if not jsonrpc.is_id(token) or not call.reported < done < float("inf"):
             return
         allowed = PROGRESS_BURST + PROGRESS_PER_SECOND * (time.monotonic() - call.started)
         if self._reports >= allowed and done != total:
             return
-        self._progress, self._reports = done, self._reports + 1
+        call.reported, self._reports = float(done), self._reports + 1
         params: Json = {"progressToken": token, "progress": _number(done)}
         if total is not None:
             params["total"] = _number(total)

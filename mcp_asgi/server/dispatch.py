@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import (
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     RESOURCE_NOT_FOUND,
@@ -65,6 +66,8 @@ async def _settled(call: Call, method: Method) -> Json:
     call.error = error
     if result := as_result(call.method, error):
         return result
+    if call.timed_out:
+        raise McpError(INTERNAL_ERROR, error.message)
     if call.method.startswith("resources/") and isinstance(error, NotFound):
         code = INVALID_PARAMS if call.version >= versions.STATELESS else RESOURCE_NOT_FOUND
         raise McpError(code, error.message, {"uri": call.params.uri})

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from pydantic.alias_generators import to_camel
 
 from mcp_asgi.protocol import versions
-from mcp_asgi.protocol.content import Message, block
+from mcp_asgi.protocol.content import EmbeddedResource, Message, block
 from mcp_asgi.protocol.errors import Declined, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.arguments import Arguments, InvalidArguments
@@ -99,6 +99,9 @@ class Ask(Question):
     def params(self, version: str) -> Json:
         if self.form is None:
             return {"mode": "url", "message": str(self.message), "url": self.url}
+        fields = self.form.schema.get("properties", {}).values()
+        if version < versions.POLLING and any(each.get("type") == "array" for each in fields):
+            raise ToolError("This needs a client that supports forms with several choices.")
         return {"message": str(self.message), "requestedSchema": self.form.schema}
 
     def missing(self, capabilities: Json) -> Json | None:
@@ -151,13 +154,13 @@ class AskModel(Question):
     def params(self, version: str) -> Json:
         turns = [Message("user", self.prompt)] if isinstance(self.prompt, str) else self.prompt
         messages = [
-            Message(turn.role, block(turn.content, version)) if isinstance(turn, Message) else turn
-            for turn in turns
+            _sampled(turn, version) if isinstance(turn, Message) else turn for turn in turns
         ]
         return {"messages": msgspec.to_builtins(messages), **self.options}
 
     def missing(self, capabilities: Json) -> Json | None:
         needed = ["tools"] if self.options.keys() & {"tools", "toolChoice"} else []
+        needed += ["context"] * (self.options.get("includeContext", "none") != "none")
         offered = capabilities.get("sampling")
         if isinstance(offered, dict) and all(name in offered for name in needed):
             return None
@@ -207,6 +210,17 @@ def for_sessions(request: Json, version: str, id: str) -> Json:
     return params
 
 
+def _sampled(turn: Message, version: str) -> Message:
+    if turn.role not in ("user", "assistant"):
+        raise ValueError(f'A role is "user" or "assistant", not {turn.role!r}. See system_prompt=.')
+    content = block(turn.content, min(version, versions.BATCHING))  # A link becomes text.
+    if isinstance(content, EmbeddedResource):
+        if content.resource.text is None:
+            raise ToolError("This client's model cannot be sent such content.")
+        content = block(content.resource.text, version)
+    return Message(turn.role, content)
+
+
 def _converted(answer: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(answer, kind)
@@ -253,7 +267,8 @@ def _flat(name: str, schema: Json) -> Json:
     choices = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
     field = {k: v for k, v in (choices[0] | schema).items() if k != "anyOf" and v is not None}
     kind = field.get("type")
-    choice_list = kind == "array" and field["items"].keys() & {"enum", "anyOf"}
+    items = field["items"] if kind == "array" else {}
+    choice_list = "enum" in items and items.get("type") == "string"
     if kind not in ("string", "integer", "number", "boolean") and not choice_list:
         raise ValueError(f"the form field {name!r} must be text, a number, a bool or a choice")
     if field.get("format") not in ("email", "uri", "date", "date-time"):

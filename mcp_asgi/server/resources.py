@@ -77,8 +77,9 @@ class Resource(Completable):
         uri = call.params.uri or ""
         arguments = self._arguments.parse(msgspec.json.encode(self.template.match(uri) or {}))
         # What depends on a guard or on an answer is nobody else's business.
-        personal = self.guards or self.scopes or call.params.request_state
-        hints = cache_hints(0, "private") if personal and self._is_public() else self._hints
+        answered = call.params.request_state or call.params.input_responses
+        personal = answered or ((self.guards or self.scopes) and self._is_public())
+        hints = cache_hints(0, "private") if personal else self._hints
 
         def render(value: Any) -> Json:
             return {"contents": Raw(jsonrpc.encode(self._contents(value, uri))), **hints}

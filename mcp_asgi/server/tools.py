@@ -17,6 +17,7 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Item, Options, check_name, describe, invoke
 from mcp_asgi.server.signature import Signature
 
+_ROOT_KEYS = ("$schema", "$defs", "definitions")
 HINTS = {
     "read_only": "readOnlyHint",
     "destructive": "destructiveHint",
@@ -81,7 +82,7 @@ class Tool(Item):
         self._wrap = schema.get("type") != "object"
         if not self._wrap:
             return schema
-        inner = {key: value for key, value in schema.items() if key != "$defs"}
+        inner = {key: value for key, value in schema.items() if key not in _ROOT_KEYS}
         wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
         return wrapped | {key: schema[key] for key in schema.keys() - inner.keys()}
 

@@ -84,7 +84,7 @@ class Connection:
             if message.is_request:
                 self._accept_request(message, params)
             elif message.method is UNSET:
-                if pending := self._ledger.answered(message.reply_id):
+                if pending := self._ledger.answered(str(message.id)):
                     self._start(partial(self._resume, pending, message), pending)
             elif message.method == "notifications/cancelled" and (
                 pending := self._ledger.requests.get(params.request_id)

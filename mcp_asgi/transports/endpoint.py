@@ -228,7 +228,9 @@ class Endpoint:
             return Reply(200, TEXT)
         in_session = not route and get("mcp-session-id") is not None
         expected = (route or in_session) and "text/html" not in accept
-        if "text/event-stream" not in accept and not (expected and headers.accepted(accept)[1]):
+        if expected and not headers.accepted(accept)[1]:
+            raise streamable.not_allowed("A GET needs Accept: text/event-stream.")
+        if not expected and "text/event-stream" not in accept:
             return Reply(200, TEXT, _ABOUT)
         # An old client that was given the endpoint's own URL sends neither of these headers.
         modern = in_session or (not route and (get("mcp-protocol-version") or "") >= STATELESS)

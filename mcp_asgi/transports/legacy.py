@@ -49,6 +49,7 @@ class Waiting(Struct):
     state: str
     questions: dict[str, Json]
     answers: dict[str, Json] = {}
+    reported: float = float("-inf")
 
 
 class Elsewhere(McpError):
@@ -69,6 +70,7 @@ class Conversation:
 
     # If so, a cancelled call gets no response. A stream of its own needs one, to end on.
     shares_stream = False
+    _reported = float("-inf")  # The progress that earlier runs of a resumed call sent.
 
     def __init__(
         self,
@@ -97,13 +99,15 @@ class Conversation:
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
+        call.reported, self._reported = self._reported, float("-inf")
         self.began(call)
         own = _METHODS.get(method)
         result = await dispatch.dispatch(call, partial(own, self) if own else None)
         if result.pop("resultType", None) == "input_required":
             assert self.line is not None
             state, asked = result["requestState"], result["inputRequests"]
-            await self._ask(Waiting(self.line.address, raw, state, asked), self.line)
+            waiting = Waiting(self.line.address, raw, state, asked, reported=call.reported)
+            await self._ask(waiting, self.line)
             return None
         result.pop("ttlMs", None)
         result.pop("cacheScope", None)
@@ -158,7 +162,10 @@ class Conversation:
                 else:
                     await self.resume(await self.claim(message), message)
             except McpError as error:
-                responses.append(jsonrpc.failure(message.reply_id, error))
+                if message.is_request or (error.status == 400 and error.code == INVALID_REQUEST):
+                    responses.append(jsonrpc.failure(message.reply_id, error))
+                elif not any(each.is_request for each in messages) and not self.shares_stream:
+                    raise
         return b"[%b]" % b",".join(filter(None, responses)) if responses else None
 
     # Questions
@@ -201,6 +208,7 @@ class Conversation:
         if waiting.questions and result.get("action", "accept") == "accept":
             await self._ask(waiting, self.line)
             return None
+        self._reported = waiting.reported
         params = jsonrpc.read_params(waiting.params)
         params.request_state, params.input_responses = waiting.state, waiting.answers
         return await self._run(waiting.address.id, waiting.address.method, params, waiting.params)

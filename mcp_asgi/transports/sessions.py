@@ -25,6 +25,7 @@ _CAPABILITIES = (
     ("sampling", None),
     ("sampling", "tools"),
     ("roots", None),
+    ("sampling", "context"),
 )
 _ID = re.compile(r"(1\.(\d{4}-\d\d-\d\d)\.([0-9a-f]{1,8})\.[\w-]{22})\.([0-9a-f]{32})", re.ASCII)
 

@@ -27,12 +27,12 @@ from mcp_asgi.transports.streams import NoRoom, Stream, streams
 if TYPE_CHECKING:
     from mcp_asgi.transports.endpoint import Endpoint
 
-_CHANGE_ID = re.compile(r"1\.c\.([0-9]{1,18}(?:-[0-9]{1,18})?)")
+_CHANGE_ID = re.compile(r"1\.c\.([0-9]{1,18}(?:-[0-9]{1,18})?)\.[0-9a-f]{16}")
 
 
 async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]) -> Reply:
     header = exchange.headers.get("mcp-protocol-version")
-    modern_header = header is not None and header.strip() >= versions.STATELESS
+    modern_header = header == versions.STATELESS
     if isinstance(message, list):
         response = await (await _conversation(endpoint, exchange)).batch(message)
         return Reply(202, {}) if response is None else reply_with(exchange, response)
@@ -202,13 +202,13 @@ async def _session_stream(
     endpoint: "Endpoint", session: Session, stream: Stream, changes: Changes, mine: bytes
 ) -> Chunks:
     hub = endpoint.server.hub
-    yield priming(session.version, f"1.c.{changes.cursor}")
+    yield priming(session.version, f"1.c.{changes.cursor}.{mine.hex()}")
     with suppress(BackplaneError), stream.watching(hub, BROADCAST, session.key):
         while not stream.over:
             record = await hub.recall(session.key)
             if "ended" in record or record.get("stream") != mine:
                 return
             async for message in changes.read_for_session(record):
-                yield frame(message, f"1.c.{changes.cursor}")
+                yield frame(message, f"1.c.{changes.cursor}.{mine.hex()}")
             if not await stream.wait():
                 yield b""

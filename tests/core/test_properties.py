@@ -172,7 +172,7 @@ def test_no_altered_session_id_is_taken(place, char):
 
 
 @seeded
-@given(header_text.filter(str.strip) | st.from_regex(r"1\.c\.[0-9-]{1,40}", fullmatch=True))
+@given(header_text.filter(str.strip) | st.from_regex(r"1\.c\.[0-9-]{1,40}\.a{16}", fullmatch=True))
 def test_any_event_id_is_refused_or_resumed(last_id):
     headers = {"Mcp-Session-Id": session("2025-11-25"), "Last-Event-ID": last_id}
     response = Client(app).get("/mcp", headers=headers | {"Accept": "text/event-stream"})

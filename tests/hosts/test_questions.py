@@ -184,3 +184,10 @@ def test_a_call_that_waits_can_be_cancelled(site):
     wire.notify("notifications/cancelled", requestId=wire.last["id"])
     assert [message["error"]["code"] for message in events.rest()] == [-31000]
     assert wire.answer(question, accept(yes=True)).response.status_code == 410
+
+
+@older
+def test_progress_does_not_start_over_when_the_handler_does(site, era):
+    wire = site.wire(era)
+    wire.call("survey", answers=[accept(name="Ada"), accept(value=True)], _meta=PROGRESS)
+    assert [each["params"]["progress"] for each in wire.notifications] == [1, 2]
