@@ -77,9 +77,9 @@ class BareCaller(Caller):
 
     async def check(self, guard: Any, job: Job) -> None:
         user = await job.run(guard, self.request)
-        if inspect.isroutine(user):
+        if inspect.isroutine(user) or inspect.isgenerator(user) or inspect.isasyncgen(user):
             raise ConfigurationError(
-                f"{guard!r} is a decorator. Here a guard takes the request and returns a user."
+                f"{guard!r} is a decorator or a generator. Here a guard returns a user."
             )
         if not user:
             raise self.http_error(401 if self.given_user is None else 403, None, {})

@@ -118,7 +118,9 @@ class DjangoCaller(Caller):
         if isinstance(outcome, Http404):
             return NotFound(next((a for a in outcome.args if isinstance(a, str)), "Not found."))
         if isinstance(outcome, exceptions.ValidationError):
-            return ToolError(" ".join(outcome.messages))
+            fields = getattr(outcome, "message_dict", {})
+            named = [f"{name}: {' '.join(problems)}" for name, problems in fields.items()]
+            return ToolError("\n".join(named or outcome.messages))
         if isinstance(outcome, exceptions.BadRequest):
             return self.http_error(400, None, {})
         if isinstance(outcome, Exception) and (refusal := rest.explain(outcome)):

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from typing import Any
@@ -15,6 +14,7 @@ from django.core.signals import request_finished
 from django.db import connections
 from django.dispatch import receiver
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
+from greenlet import getcurrent
 
 from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.transports.exchange import Reply
@@ -94,7 +94,7 @@ def _response(exchange: DjangoExchange, reply: Reply, body: Body | None) -> Http
     if body.stepper.done or exchange.gone:
         body.finish()
     else:
-        _paused.bodies.add(body)
+        _paused().add(body)
     if exchange.environ is not None:
         return StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
     # Django ends a response only with its body. Until then the connection would be stuck.
@@ -105,7 +105,7 @@ def _response(exchange: DjangoExchange, reply: Reply, body: Body | None) -> Http
 
 def _release(body: Body) -> None:
     """The handler has ended. A stream that idles from here on must not hold a connection."""
-    _paused.bodies.discard(body)
+    _paused().discard(body)
     if getattr(body.stepper, "result", None) and body.stepper.result.stream is not None:
         close_connections()
 
@@ -140,17 +140,14 @@ async def _finish(body: Body) -> None:
     await sync_to_async(body.finish)()
 
 
-class _Paused(threading.local):
-    def __init__(self) -> None:
-        self.bodies: set[Body] = set()
-
-
-_paused = _Paused()
+def _paused() -> set[Body]:
+    """This thread's paused handlers. A `threading.local` may have been made before gevent's."""
+    return vars(getcurrent()).setdefault("mcp_asgi_paused", set())  # type: ignore[no-any-return]
 
 
 @receiver(request_finished)
 def _unwind(**_: Any) -> None:
     """Django drops a response if middleware replaces it, or the client leaves at that moment."""
-    for body in list(_paused.bodies):
+    for body in list(_paused()):
         body.abandon()
         close_connections()

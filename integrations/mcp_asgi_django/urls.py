@@ -1,6 +1,5 @@
 """`mcp_urls`: the endpoint as URL patterns with one plain, synchronous view."""
 
-import logging
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -29,9 +28,6 @@ def mcp_urls(
     """
     endpoint = Endpoint(server, path, auth, options)
     login_checks = _login_middleware()
-    # asgi.py imports us before LOGGING is applied, which by default silences earlier loggers.
-    for name in ("mcp_asgi", "mcp_asgi.calls"):
-        logging.getLogger(name).disabled = False
 
     def inner(request: Any, **path_params: Any) -> HttpResponseBase:
         exchange = request.mcp_exchange

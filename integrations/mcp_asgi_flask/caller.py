@@ -13,7 +13,7 @@ from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.items import HostResponse
-from mcp_asgi.server.signature import Signature, innermost
+from mcp_asgi.server.signature import Signature
 from mcp_asgi.transports.endpoint import decorate
 
 
@@ -71,11 +71,11 @@ class FlaskCaller(Caller):
 
     def is_response(self, value: object, signature: Signature) -> bool:
         if isinstance(value, tuple) and len(value) in (2, 3):
-            # A decorator refuses with `return body, 401`. A bare function means a pair of values.
-            decorated = signature.function is not innermost(signature.function)
-            is_status = type(value[1]) is not bool and isinstance(value[1], int)
+            # Views and decorators fail with `return body, 401`. A declared tuple is data.
+            fails = isinstance(value[1], int) and 300 <= value[1] < 600
+            like_a_view = signature.is_decorated or isinstance(value[0], dict)
             return isinstance(value[0], BaseResponse) or (
-                decorated and is_status and 300 <= value[1] < 600 and not signature.returns_tuple
+                fails and like_a_view and not signature.returns_tuple
             )
         return isinstance(value, BaseResponse)
 

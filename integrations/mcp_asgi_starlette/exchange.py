@@ -17,6 +17,8 @@ EXCHANGE = "mcp_asgi.exchange"
 
 class StarletteExchange(AsgiExchange):
     caller: StarletteCaller
+    # If set, a standing stream is left here, to be sent once the dependencies have been closed.
+    postponed: list[Reply] | None = None
 
     async def read(self, limit: int) -> bytes:
         request = self.caller.request
@@ -35,7 +37,7 @@ class StarletteExchange(AsgiExchange):
 class ReplyResponse(Response):
     """A reply as a Starlette response, which guards and dependencies can add headers to."""
 
-    def __init__(self, exchange: AsgiExchange, reply: Reply) -> None:
+    def __init__(self, exchange: StarletteExchange, reply: Reply) -> None:
         self.status_code = reply.status
         self.body = reply.body
         self.background = None
@@ -47,7 +49,10 @@ class ReplyResponse(Response):
         exchange = self._exchange
         if self.raw_headers:
             exchange.added_headers = [*exchange.added_headers, *self.raw_headers]
-        await exchange.send_reply(self._reply)
+        if exchange.postponed is not None and self._reply.stream is not None:
+            exchange.postponed.append(self._reply)
+        else:
+            await exchange.send_reply(self._reply)
         if self.background is not None:
             await self.background()
 

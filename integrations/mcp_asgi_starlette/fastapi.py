@@ -79,9 +79,12 @@ def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
     class McpRoute(base):  # type: ignore[misc]
         async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
             caller = FastApiCaller(Request(scope, receive, send))
-            scope[EXCHANGE] = StarletteExchange(caller, route, scope, receive, send)
+            exchange = scope[EXCHANGE] = StarletteExchange(caller, route, scope, receive, send)
+            exchange.postponed = []
             try:
                 await super().handle(scope, receive, send)
+                for reply in exchange.postponed:
+                    await exchange.send_reply(reply)
             finally:
                 scope.pop(EXCHANGE).close()
 
@@ -153,7 +156,8 @@ class FastApiCaller(StarletteCaller):
     async def explain(self, outcome: object) -> McpError | None:
         if isinstance(outcome, RequestValidationError):  # A dependency wants a header, say.
             problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in outcome.errors()]
-            return self.http_error(400, "; ".join(problems), {})
+            note = "A dependency reads the HTTP request, not the arguments, and it found"
+            return self.http_error(400, f"{note} {'; '.join(problems)}", {})
         return await super().explain(outcome)
 
 

@@ -89,7 +89,7 @@ class _Connection:
             _create(path)
         _require_private(path)
         self._inode = path.stat().st_ino
-        self._open = sqlite3.connect(path, 5, isolation_level=None, check_same_thread=False)
+        self._open = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
         self._open.execute("PRAGMA synchronous = NORMAL")
         self._open.execute("PRAGMA journal_size_limit = 8000000")
         return self._open

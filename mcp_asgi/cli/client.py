@@ -80,7 +80,9 @@ async def _connect(
         server: Any
         if not targets.is_url(target):
             if headers:
-                raise click.UsageError("--header goes with a URL.")
+                raise click.UsageError(
+                    "--header goes with a URL, which starts with http:// or https://."
+                )
             arguments = ["-m", "mcp_asgi", "stdio", target]
             server = StdioServerParameters(
                 command=sys.executable, args=arguments, env=dict(os.environ)

@@ -70,3 +70,9 @@ def _import(place: str) -> Any:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # One of the module's own imports, for which the traceback helps.
         raise click.UsageError(f"There is no module {name!r} in or below {folder}.") from None
+    except Exception as error:
+        if type(error).__name__ not in ("AppRegistryNotReady", "ImproperlyConfigured"):
+            raise
+        raise click.UsageError(
+            f"{name} needs Django set up. Use `manage.py mcp stdio`, or its URL."
+        ) from None

@@ -70,7 +70,10 @@ class Job:
         """Call a function of either kind, such as a guard."""
         if iscoroutinefunction(function):
             return await self.run_async(function(*args))
-        value = await self.run_sync(lambda: function(*args))
+        if stepped.get():
+            value = function(*args)
+        else:  # Not among the handlers: a cancellation must get past its guard while all are busy.
+            value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
         return await self.run_async(value) if isawaitable(value) else value
 
     async def run_sync(self, work: Callable[[], T], pausable: bool = False) -> T:
@@ -163,5 +166,9 @@ class _RequestThread(Executor):
             if not await self.signal.wait(_TICK) or self._output:
                 self._output = False
                 await pause()
-            while self._errands:
-                fulfil(*self._errands.popleft())
+            self._do_errands()
+        self._do_errands()  # Those of tasks that the code started, and did not wait for.
+
+    def _do_errands(self) -> None:
+        while self._errands:
+            fulfil(*self._errands.popleft())

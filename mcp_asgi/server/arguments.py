@@ -16,7 +16,7 @@ from pydantic_core import SchemaValidator
 
 from mcp_asgi.protocol.errors import ToolError, quoted
 from mcp_asgi.protocol.jsonrpc import NOTHING, Json
-from mcp_asgi.server import schemas
+from mcp_asgi.server import foreign, schemas
 
 MAX_PROBLEMS = 50
 _THOROUGH_BYTES = 20_000
@@ -53,6 +53,8 @@ class Arguments:
         takes_extra: bool = False,
     ) -> None:
         adapter = schemas.adapter_for(schemas.typed_dict("Arguments", fields))
+        for table in filter(foreign.is_mapped, schemas.classes_in(adapter.core_schema)):
+            raise ValueError(f"{table.__name__} is a table, which validates nothing. Take a model")
         self._adapter = adapter
         self._thorough = adapter.validator.validate_json
         self._ignore_extra = ignore_extra

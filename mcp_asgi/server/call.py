@@ -58,8 +58,9 @@ class Call(Job):
         """The arguments as the client sent them, unchecked."""
         try:
             return msgspec.json.decode(self.params.arguments) or {}
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return {}
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            # Pydantic reads some JSON that this cannot. A check must not see less than the tool.
+            raise ToolError(f"Invalid arguments: {error}") from None
 
     def interviewing(self) -> Interview:
         if self.interview is None:

@@ -36,9 +36,15 @@ async def dispatch(call: Call, method: Method | None = None) -> Json:
     method = method or _METHODS.get(call.method, _unknown)
     if server.hooks:
         method = partial(observe.through, server.hooks, method=method)
-    if observe.wanted():
-        return await observe.record(call, partial(_settled, method=method))
-    return await _settled(call, method)
+    server.watchdog.enter(call)
+    call.caller.job = call
+    try:
+        if observe.wanted():
+            return await observe.record(call, partial(_settled, method=method))
+        return await _settled(call, method)
+    finally:
+        call.caller.job = None
+        server.watchdog.calls.discard(call)
 
 
 async def _settled(call: Call, method: Method) -> Json:
@@ -161,24 +167,18 @@ async def _complete(call: Call) -> Json:
 
 
 async def _run(item: Item, call: Call, method: Method) -> Json:
-    server = call.server
-    call.timeout = item.timeout or server.timeout
-    server.watchdog.enter(call)
-    call.caller.job = call
-    try:
-        if item.guards or item.scopes:
-            await item.admit(call)
-        if call.params.request_state is not None:
-            await call.interviewing().restore(call.params.request_state)
-        if call.cancelled:
-            raise Stopped
-        if item.middleware:
-            hooks = [hook for hooks in item.middleware for hook in hooks]
-            return await observe.through(hooks, call, method)
-        return await method(call)
-    finally:
-        call.caller.job = None
-        server.watchdog.calls.discard(call)
+    call.server.watchdog.check_room()
+    call.timeout = item.timeout or call.server.timeout
+    if item.guards or item.scopes:
+        await item.admit(call)
+    if call.params.request_state is not None:
+        await call.interviewing().restore(call.params.request_state)
+    if call.cancelled:
+        raise Stopped
+    if item.middleware:
+        hooks = [hook for hooks in item.middleware for hook in hooks]
+        return await observe.through(hooks, call, method)
+    return await method(call)
 
 
 async def admit_subscription(uri: str, call: Call) -> None:

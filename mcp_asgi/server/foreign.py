@@ -4,6 +4,7 @@ An object can only be of a class whose module is loaded, so `sys.modules` is eno
 """
 
 import sys
+from typing import Any
 
 REQUEST = (
     "django.http.request.HttpRequest",
@@ -17,6 +18,8 @@ DEPENDENCY_MARKER = ("fastapi.params.Depends", "fastapi.params.Header", "fastapi
 DEPENDENCY_TYPE = ("starlette.responses.Response", "starlette.background.BackgroundTasks")
 LAZY_STRING = ("django.utils.functional.Promise", "flask_babel.speaklater.LazyString")
 LAZY_ROWS = ("django.db.models.query.QuerySet",)
+DJANGO_MANAGER = ("django.db.models.manager.BaseManager",)
+SQLMODEL = ("sqlmodel.main.SQLModel",)
 DJANGO_MODEL = ("django.db.models.base.Model",)
 
 
@@ -36,3 +39,13 @@ def is_subclass(annotation: object, names: tuple[str, ...]) -> bool:
 
 def is_orm_instance(value: object) -> bool:
     return hasattr(value, "_sa_instance_state") or is_instance(value, DJANGO_MODEL)
+
+
+def is_mapped(cls: type) -> bool:
+    """Whether SQLAlchemy maps this class to a table."""
+    return hasattr(cls, "_sa_class_manager")
+
+
+def unproxied(value: Any) -> Any:
+    """Werkzeug's proxies, such as `current_user`, pass for awaitables and for iterators."""
+    return value._get_current_object() if type(value).__name__ == "LocalProxy" else value

@@ -4,6 +4,7 @@ import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from inspect import isawaitable
 from typing import Any, ClassVar, Literal, Self, TypedDict
 
@@ -11,9 +12,11 @@ from msgspec import Raw
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Icon
-from mcp_asgi.protocol.errors import InsufficientScope
+from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope
 from mcp_asgi.protocol.jsonrpc import Argument, Json
+from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.runtime.waiting import stepped
+from mcp_asgi.server import foreign
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
 from mcp_asgi.server.interview import Unanswered
@@ -133,11 +136,17 @@ def invoke(
         return render(value)
 
     async def work(dependencies: Json) -> Json:
+        if signature.is_decorated and signature.contexts:
+            # The decorator may log a user in, who would be unknown when an answer comes back.
+            with suppress(ConfigurationError):
+                await caller.identity(call)
         start = _bound(signature, call, arguments | dependencies)
 
         def run_sync() -> Any:
             # Rendering may query a database, so it stays on the handler's thread.
-            value = start()
+            if call.cancelled:  # While it waited for a thread.
+                raise Stopped
+            value = foreign.unproxied(start())
             return value if isawaitable(value) else finish(value)
 
         if signature.is_async:
@@ -148,7 +157,7 @@ def invoke(
         if type(result) is not dict:  # Also from a plain decorator around an `async def`.
             if stepped.get():
                 getattr(caller.user, "is_authenticated", None)  # It cannot load lazily on a loop.
-            result = finish(await call.run_async(result))
+            result = finish(foreign.unproxied(await call.run_async(result)))
         if caller.answered:
             caller.keep_session()
         return result  # type: ignore[no-any-return]

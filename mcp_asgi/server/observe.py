@@ -78,7 +78,10 @@ async def _log(call: Call, name: str | None, outcome: str) -> None:
     text = "method=%s name=%s user=%s duration=%.1fms outcome=%s"
     values = [quoted(call.method), quoted(name), quoted(user), seconds * 1000, outcome]
     if call.server.log_arguments:
-        facts["mcp_arguments"] = call.arguments
+        try:
+            facts["mcp_arguments"] = call.arguments
+        except McpError:
+            facts["mcp_arguments"] = bytes(call.params.arguments).decode(errors="replace")
         text, values = text + " arguments=%.2000r", [*values, facts["mcp_arguments"]]
     logger.info(text, *values, extra=facts)
 

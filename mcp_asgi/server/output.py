@@ -27,6 +27,11 @@ class Output:
         nodes = [node for node, _ in schemas.walk(self.schema)]
         self._has_numbers = any(node.get("type") == "number" for node in nodes)
         self._has_untyped = any(map(_is_untyped, nodes))
+        self._row_types = tuple(
+            cls
+            for cls in schemas.classes_in(adapter.core_schema)
+            if foreign.is_mapped(cls) or foreign.is_subclass(cls, foreign.SQLMODEL)
+        )
 
     def dump(self, value: Any) -> bytes:
         if isinstance(value, Iterator):  # A second try would find it used up.
@@ -38,13 +43,27 @@ class Output:
 
     def _dump(self, value: Any) -> bytes:
         value = self._validate(value, from_attributes=True, by_name=True)
-        # Pydantic would dump SQLAlchemy's dataclasses and SQLModel's tables field by field.
-        if self._has_untyped and "sqlalchemy.orm" in sys.modules:
-            _refuse_rows(value)
+        if self._row_types or (self._has_untyped and "sqlalchemy.orm" in sys.modules):
+            self._check_rows(value)
         data = self._serializer.to_json(value, by_alias=True, warnings="error", fallback=_fallback)
         if self._has_numbers and b"null" in data:
             self._refuse_nan(value)
         return data
+
+    def _check_rows(self, value: Any) -> None:
+        """Pydantic takes SQLAlchemy's dataclasses and SQLModel's tables for its own kind."""
+        if type(value) in _SCALARS or isinstance(value, _Row):
+            return
+        if isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                self._check_rows(item)
+        elif foreign.is_orm_instance(value):
+            if not isinstance(value, self._row_types):
+                raise _undeclared(value)
+            for name in list(vars(value)["_sa_instance_state"].expired_attributes):
+                getattr(value, name)  # A commit has emptied it, and pydantic would not notice.
+        elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+            self._check_rows(getattr(value, "__dict__", None))
 
     def _refuse_nan(self, value: Any) -> None:
         """Pydantic writes NaN and the infinities as null, which a number's schema forbids."""
@@ -74,26 +93,29 @@ def _fallback(value: Any) -> Any:
 
 
 def _undeclared(value: Any) -> TypeError:
+    kind = "model instance" if isinstance(value, _Row) else type(value).__name__
     return TypeError(
-        f"Cannot send a {type(value).__name__}. Declare a pydantic model as the return type, "
+        f"Cannot send a {kind}. Declare a pydantic model as the return type, "
         "and only its fields will be read."
     )
 
 
-def _refuse_rows(value: Any) -> None:
-    if type(value) in _SCALARS:
-        return
-    if isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            _refuse_rows(item)
-    elif foreign.is_orm_instance(value):
-        raise _undeclared(value)
-    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        _refuse_rows(getattr(value, "__dict__", None))
+class _Row:
+    """An ORM object for a model to read, with its relations and lazy values made plain."""
+
+    def __init__(self, row: Any) -> None:
+        self.__row = row
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.__row, name)
+        return _plain(value.all() if foreign.is_instance(value, foreign.DJANGO_MANAGER) else value)
 
 
 def _plain(value: Any) -> Any:
     """Evaluate lazy strings, querysets and iterators, which typed fields do not accept."""
+    value = foreign.unproxied(value)
+    if foreign.is_instance(value, foreign.DJANGO_MODEL):
+        return _Row(value)
     if type(value) in _SCALARS or foreign.is_orm_instance(value):
         return value
     if isinstance(value, Mapping):

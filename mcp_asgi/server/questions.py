@@ -25,6 +25,9 @@ class Confirm(BaseModel):
 
     yes: bool = Field(title="Yes")
 
+    def __bool__(self) -> bool:
+        return self.yes
+
 
 class Root(Struct, frozen=True):
     """A folder that the client has opened."""

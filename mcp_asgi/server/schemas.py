@@ -62,6 +62,17 @@ def _accept_typed_dicts(annotation: Any, seen: set[type]) -> None:
             cls.__get_pydantic_core_schema__ = lambda _, handler: handler.generate_schema(twin)
 
 
+def classes_in(core_schema: Any) -> Iterator[type]:
+    """The models and dataclasses that a pydantic core schema is made of."""
+    if type(core_schema) is dict:
+        if core_schema.get("type") in ("model", "dataclass"):
+            yield core_schema["cls"]
+        core_schema = list(core_schema.values())
+    if type(core_schema) in (list, tuple):
+        for child in core_schema:
+            yield from classes_in(child)
+
+
 def typed_dict(name: str, fields: Json) -> Any:
     return typing.cast(Any, typing_extensions.TypedDict)(name, fields)
 

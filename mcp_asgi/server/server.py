@@ -316,8 +316,8 @@ def naming(subject: str) -> Iterator[None]:
         yield
     except PydanticUserError as error:
         raise ConfigurationError(
-            f"{subject}: one of its types has no JSON form. Use plain types, dataclasses or "
-            f"pydantic models, which can read ORM objects. {error.message.split('. ')[0]}"
+            f"{subject}: one of its types has no JSON form. Use plain types or dataclasses, "
+            f"or pydantic models, which alone can read ORM objects. {error.message.split('. ')[0]}"
         ) from None
     except ValueError as error:
         raise ConfigurationError(f"{subject}: {error}.") from None

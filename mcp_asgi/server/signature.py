@@ -30,6 +30,7 @@ class Signature:
             raise ValueError("it is a generator. Return a value, and report with ctx.progress()")
         self.function = function
         self.name: str = getattr(inner, "__qualname__", type(function).__qualname__)
+        self.is_decorated = inner is not function
         self.is_async = inspect.iscoroutinefunction(function)
         self.description, self._descriptions = _read_docstring(inspect.getdoc(inner) or "")
         self._globals, self._locals = getattr(inner, "__globals__", {}), namespace
@@ -73,7 +74,12 @@ class Signature:
         if parameter.kind is Parameter.VAR_KEYWORD:
             self.takes_extra = True
         elif parameter.kind is Parameter.VAR_POSITIONAL:
-            raise ValueError(f"arguments have names, so *{name} can't be filled. Use a list")
+            raise ValueError(
+                f"arguments have names, so *{name} can't be filled. Use a list, "
+                "or, if this is a decorator's wrapper, functools.wraps"
+            )
+        elif name == "self" and self.names[0] == name:
+            raise ValueError("it is a method. Register it on an instance: mcp.tool(it.method)")
         elif name == "request" and self._is_untyped(parameter.annotation):
             self.requests.append(name)
         else:
@@ -91,7 +97,7 @@ class Signature:
         name, annotation = parameter.name, parameter.annotation
         is_annotated = typing.get_origin(annotation) is Annotated
         kind, *notes = typing.get_args(annotation) if is_annotated else (annotation,)
-        members = typing.get_args(kind) if _is_union(kind) else (kind,)
+        members = typing.get_args(kind) if is_union(kind) else (kind,)
         marks = [*notes, parameter.default]
         if any(foreign.is_instance(mark, foreign.DEPENDENCY_MARKER) for mark in marks) or (
             foreign.is_subclass(kind, foreign.DEPENDENCY_TYPE)
@@ -128,7 +134,7 @@ def innermost(function: Callable[..., Any]) -> Any:
     return innermost(inner.func) if isinstance(inner, partial) else inner
 
 
-def _is_union(annotation: Any) -> bool:
+def is_union(annotation: Any) -> bool:
     return typing.get_origin(annotation) in (typing.Union, types.UnionType)
 
 

@@ -1,8 +1,10 @@
 """Tools: validated arguments in, content blocks and structured data out."""
 
+import operator
 import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
+from functools import reduce
 from typing import Annotated, Any
 
 import msgspec
@@ -15,7 +17,7 @@ from mcp_asgi.server import foreign, output, schemas
 from mcp_asgi.server.arguments import Arguments
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Item, Options, check_name, describe, invoke
-from mcp_asgi.server.signature import Signature
+from mcp_asgi.server.signature import Signature, is_union
 
 _ROOT_KEYS = ("$schema", "$defs", "definitions")
 HINTS = {
@@ -74,7 +76,12 @@ class Tool(Item):
         returns = self._signature.returns
         if raw_schema is not None:
             schema, self._check = raw_schema, schemas.checker(raw_schema)
-        elif returns in (Any, str, types.NoneType) or _is_content(returns):
+        elif returns in (Any, str, types.NoneType):
+            return None
+        elif _is_content(returns):
+            # No schema, as some results have no data. Those that have are still filtered.
+            if data := _data_members(returns):
+                self._output = output.Output(reduce(operator.or_, data))
             return None
         else:
             self._output = output.Output(returns)
@@ -94,13 +101,15 @@ class Tool(Item):
         if isinstance(value, ToolResult):
             return self._render_whole(value, call.version)
         if self._wrap is None:
+            if self._signature.returns is types.NoneType:
+                return {"content": []}
             if isinstance(value, str | Content) or foreign.is_instance(value, foreign.LAZY_STRING):
                 return {"content": _blocks([value], call.version)}
             if value is None or (value == [] and self._signature.returns is not Any):
                 return {"content": []}
             if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
                 return {"content": _blocks(value, call.version)}
-        data, structured = self._structure(value)
+        data, structured = self._structure(value, self._output)
         return {"content": [Text(data.decode())], "structuredContent": structured}
 
     def _render_whole(self, value: ToolResult, version: str) -> Json:
@@ -109,14 +118,15 @@ class Tool(Item):
         if value.is_error:
             result["isError"] = True
         elif value.structured is not None or self._wrap is not None:
-            data, result["structuredContent"] = self._structure(value.structured)
+            declared = None if self._wrap is None else self._output
+            data, result["structuredContent"] = self._structure(value.structured, declared)
             content = content or [data.decode()]
         if value.meta:
             result["_meta"] = msgspec.json.decode(output.untyped().dump(value.meta))
         return {"content": _blocks(content, version)} | result
 
-    def _structure(self, value: Any) -> tuple[bytes, Raw]:
-        data = (self._output or output.untyped()).dump(value)
+    def _structure(self, value: Any, declared: output.Output | None) -> tuple[bytes, Raw]:
+        data = (declared or output.untyped()).dump(value)
         if self._check is not None and (problems := self._check(msgspec.json.decode(data))):
             raise ValueError(f"The result does not fit output_schema: {problems}")
         wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
@@ -136,3 +146,11 @@ def _is_content(annotation: Any) -> bool:
     if typing.get_origin(annotation) is Annotated:
         return members[0] is str or _is_content(members[0])
     return any(map(_is_content, members))
+
+
+def _data_members(annotation: Any) -> list[Any]:
+    """The members of a union that are not content."""
+    if typing.get_origin(annotation) is Annotated:
+        return _data_members(typing.get_args(annotation)[0])
+    members = typing.get_args(annotation) if is_union(annotation) else ()
+    return [each for each in members if not _is_content(each)]

@@ -27,9 +27,11 @@ class Watchdog:
         self._awake = False
         self._busy = False
 
-    def enter(self, call: "Call") -> None:
-        if len(self.calls) >= self._max_calls:
+    def check_room(self) -> None:
+        if len(self.calls) > self._max_calls:
             raise Unavailable(f"The server is running {self._max_calls} calls. Try again shortly.")
+
+    def enter(self, call: "Call") -> None:
         self.calls.add(call)
         self._busy = True
         if not self._awake:

@@ -87,6 +87,8 @@ class Endpoint:
             raise ConfigurationError(f"The path must be a string such as '/mcp', not {path!r}.")
         self.server: Server = as_server(server)
         self.server.check()
+        # By default `dictConfig` silences the loggers of all that was imported before it ran.
+        logger.disabled = logging.getLogger("mcp_asgi.calls").disabled = False
         self.path = ("/" + path.strip("/")).rstrip("/")
         self.name = options.get("name") or "_".join(re.findall(r"(\w+)(?![\w:])", path)) or "mcp"
         self.guards = [each for each in as_tuple(auth) if not isinstance(each, TokenLogin)]
@@ -107,7 +109,7 @@ class Endpoint:
         if "rate_limit" in options:
             from mcp_asgi.transports.ratelimit import RateLimit  # Slow to import.
 
-            self._rate_limit = RateLimit(options["rate_limit"], self.server)
+            self._rate_limit = RateLimit(options["rate_limit"], self.server, self.path)
 
     def routes(self) -> list[tuple[str, str, str]]:
         """The path, the `route` for its exchanges, and the name of each route to add."""
@@ -184,8 +186,8 @@ class Endpoint:
         try:
             if exchange.method == "POST":
                 message = await self._read(exchange)
-            if self._rate_limit is not None:
-                await self._rate_limit.hit(exchange, _cost(message))
+            if self._rate_limit is not None and (cost := _cost(message)):
+                await self._rate_limit.hit(exchange, cost)
             if message is None:
                 reply = await self._without_body(exchange)
             elif exchange.route == "messages":

@@ -14,6 +14,7 @@ from mcp_asgi.protocol.errors import ConfigurationError, Refusal
 from mcp_asgi.runtime.waiting import blocking
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports.exchange import Exchange
+from mcp_asgi.transports.origins import hostname
 
 logger = logging.getLogger("mcp_asgi")
 
@@ -21,12 +22,12 @@ _RETRY_SECONDS = 5
 
 
 class RateLimit:
-    def __init__(self, text: str, server: Server) -> None:
+    def __init__(self, text: str, server: Server, path: str) -> None:
         try:
             self._limits = limits.parse_many(text)
         except ValueError:
             raise ConfigurationError(f"rate_limit={text!r} should be like '600/minute'.") from None
-        self._name = server.name
+        self._name = server.name + path
         self._local = FixedWindowRateLimiter(MemoryStorage())
         self._shared = None
         self._down_until = 0.0
@@ -43,7 +44,10 @@ class RateLimit:
 
     async def hit(self, exchange: Exchange, cost: int) -> None:
         caller = exchange.caller
-        who = await caller.owner() if await caller.identity() else f"address {exchange.address}"
+        # Of the tenant, only what a client cannot vary at will to get a new count.
+        tenant = hostname(exchange.validated_host() or ""), sorted(caller.path_params.items())
+        name = await caller.identity()
+        who = repr((tenant, name)) if name else f"address {exchange.address}"
         key = hashlib.sha256(who.encode(errors="replace")).hexdigest()[:32]
         if self._shared is not None and time.monotonic() >= self._down_until:
             try:

@@ -104,6 +104,23 @@ async def rows(request) -> list[Public]:
     return User.objects.filter(pk=request.user.pk)
 
 
+class Named(BaseModel):
+    name: str
+
+
+class Member(Public):
+    groups: list[Named]
+
+
+@mcp.tool
+def join(request, name: str) -> Member:
+    group = Group(name=name)
+    group.full_clean()
+    group.save()
+    request.user.groups.add(group)
+    return request.user
+
+
 @mcp.tool
 def row_undeclared(request):
     return {"rows": User.objects.filter(pk=request.user.pk)}

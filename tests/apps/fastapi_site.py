@@ -124,6 +124,7 @@ for path, server, auth, options in MOUNTS:
     mount(app, server, path, auth=GUARDS["login"] if auth else None, **options)
 mount(app, mcp, "/t/{tenant}/mcp", auth=GUARDS["login"])
 mount(app, mcp, "/private/mcp", auth=None, allowed_origins=["https://app.example"])
+mount(app, mcp, "/with-database", auth=Depends(database), identify=lambda request: "anyone")
 nested = APIRouter()
 mount(nested, mcp, "/mcp", auth=None, name="nested")
 app.include_router(nested, prefix="/nested")

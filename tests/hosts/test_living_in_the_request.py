@@ -132,3 +132,12 @@ def test_dependencies_see_a_failure_and_cannot_be_set(site):
     assert text(wire.call("with_database", fail=True)) == "Failed."
     assert site.journal(mark) == ["opened", "used", "closed"]
     assert "header.x-tag: Field required" in text(site.wire().call("with_database"))
+
+
+@pytest.mark.hosts("fastapi")
+def test_a_standing_stream_keeps_no_dependency_open(site):
+    mark = tag()
+    wire = site.wire(path="/with-database", headers={"X-Tag": mark})
+    events = wire.start("subscriptions/listen", notifications={"toolsListChanged": True})
+    assert events.next()["params"]["notifications"]
+    assert site.journal(mark) == ["opened", "committed", "closed"]

@@ -128,6 +128,13 @@ def test_querysets_and_lazy_strings(site):
     assert wire.value("lazy_untyped", nested=False) == "Ja"
 
 
+@pytest.mark.hosts(*DJANGO)
+def test_relations_and_validation_errors(site):
+    wire = site.wire(user=(name := tag()))
+    assert wire.value("join", name=name) == {"username": name, "groups": [{"name": name}]}
+    assert error_of(wire.call("join", name=name)).startswith("name: ")
+
+
 def read(wire, uri):
     return wire.request("resources/read", uri=uri)["contents"][0]
 
