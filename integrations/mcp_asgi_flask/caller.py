@@ -1,8 +1,9 @@
 """Flask's users, guards and sessions, as the core sees them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from flask import Flask, Request, Response, g, session
 from flask.sessions import SecureCookieSessionInterface
@@ -10,11 +11,14 @@ from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
 
 from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.items import HostResponse
-from mcp_asgi.server.signature import Signature
+from mcp_asgi.server.signature import Signature, innermost
 from mcp_asgi.transports.endpoint import decorate
+
+T = TypeVar("T")
 
 
 class FlaskCaller(Caller):
@@ -69,6 +73,11 @@ class FlaskCaller(Caller):
         if not isinstance(outcome, _Passed):
             raise HostResponse(outcome)
 
+    def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+        if signature.is_decorated:
+            _handler.set((innermost(signature.function), self))
+        return super().around(signature, work)
+
     def is_response(self, value: object, signature: Signature) -> bool:
         if isinstance(value, tuple) and len(value) in (2, 3):
             # Views and decorators fail with `return body, 401`. A declared tuple is data.
@@ -101,6 +110,25 @@ class FlaskCaller(Caller):
         scopes = (None, *self.request.blueprints)
         handled = {cls for name in scopes for cls in self.app.error_handler_spec[name][None]}
         return any(isinstance(error, cls) for cls in handled - {Exception})
+
+
+_handler: ContextVar[tuple[object, FlaskCaller]] = ContextVar("mcp_asgi_flask.handler")
+
+
+def run_async_handlers_ourselves(app: Flask) -> None:
+    """Decorators call an `async def` handler through `ensure_sync`.
+
+    Flask's own way would hold its events back, and could not be cancelled.
+    """
+    usual = app.async_to_sync
+
+    def async_to_sync(func: Callable[..., Any]) -> Callable[..., Any]:
+        handler, caller = _handler.get((None, None))
+        if func is not handler or caller is None or (job := caller.job) is None:
+            return usual(func)
+        return lambda *args, **kwargs: job.wait_for(func(*args, **kwargs))
+
+    app.async_to_sync = async_to_sync  # type: ignore[method-assign]
 
 
 class _Passed(Response):

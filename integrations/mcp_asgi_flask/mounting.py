@@ -14,7 +14,7 @@ from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions, decora
 from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
 from mcp_asgi.wsgi import Body, WsgiExchange, before_guards, guarded_reply, start
 from mcp_asgi_flask import teardown
-from mcp_asgi_flask.caller import FlaskCaller
+from mcp_asgi_flask.caller import FlaskCaller, run_async_handlers_ourselves
 
 _EXCHANGE = "mcp_asgi.exchange"
 # Quicker than the proxy's attributes, and two of its users run for every request of the site.
@@ -72,6 +72,7 @@ def _install(app: Flask) -> None:
         app.before_request_funcs.setdefault(None, []).insert(0, _before)
         app.after_request(_after)
         teardown.make_deferrable(app)
+        run_async_handlers_ourselves(app)
 
 
 def _before() -> Response | None:

@@ -18,7 +18,7 @@ from greenlet import getcurrent, greenlet
 
 from mcp_asgi.runtime.pools import fulfil, pool
 from mcp_asgi.runtime.threads import background_loop, gevent_active
-from mcp_asgi.runtime.waiting import Signal, in_thread, pause, soon, spawn, stepped
+from mcp_asgi.runtime.waiting import Signal, Stepper, in_thread, pause, soon, spawn, stepped
 
 T = TypeVar("T")
 
@@ -87,6 +87,19 @@ class Job:
 
     def run_async(self, work: Awaitable[T]) -> Awaitable[T]:
         return self._on_loop(work) if stepped.get() else self._stoppable(work)
+
+    def wait_for(self, work: Awaitable[T]) -> T:
+        """From stepped `def` code, run async code. What that emits still goes out at once."""
+        flush, stepper = self._flush, Stepper(self._on_loop(work))
+        try:
+            stepper.step()
+            while not stepper.done:
+                if flush is not None:
+                    flush()
+                stepper.step()
+        finally:
+            self._flush = flush
+        return stepper.result
 
     async def _stoppable(self, work: Awaitable[T]) -> T:
         task = self._task = asyncio.current_task()

@@ -37,11 +37,21 @@ BACKPLANE = os.environ.get("SITE_BACKPLANE")
 mcp = Server("site", backplane=BACKPLANE, instructions="Be kind.")
 strict = Server("strict", backplane=BACKPLANE, question_timeout=1, max_calls=3, page_size=2)
 
+slow = Server("slow", backplane=BACKPLANE)
+
+
+@slow.middleware
+async def hold_up(ctx):
+    await asyncio.sleep(11 * (ctx.method == "tools/call"))  # Longer than a stream's patience.
+    yield
+
+
 # The path, the server, whether it needs a login, and the options.
 MOUNTS = [
     ("/mcp", mcp, True, {"allowed_origins": ["https://app.example"]}),
     ("/open", mcp, False, {}),
     ("/strict", strict, False, {"max_body_size": 1000, "stream_lifetime": 1}),
+    ("/slow", slow, False, {}),
     ("/few", mcp, False, {"max_streams": 2}),
     ("/new", mcp, False, {"min_version": "2026-07-28"}),
     ("/recent", mcp, False, {"min_version": "2025-06-18", "legacy_sse": False}),
@@ -82,6 +92,7 @@ async def whoami_async(ctx: Context, wait: float = 0) -> dict:
     return describe(ctx)
 
 
+@slow.tool
 @strict.tool
 @mcp.tool
 async def add(a: int, b: int = 1) -> int:

@@ -10,7 +10,16 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_co
 
 from mcp_asgi import Context, ToolError
 from mcp_asgi_flask import mount
-from tests.apps.common import FOLDER, MOUNTS, add_guarded, add_session_tools, local, mcp, note
+from tests.apps.common import (
+    FOLDER,
+    MOUNTS,
+    add_guarded,
+    add_session_tools,
+    gated_async,
+    local,
+    mcp,
+    note,
+)
 
 app = Flask(__name__)
 app.config.update(
@@ -149,6 +158,7 @@ GUARDS = {
     "tuple": admin_only(lambda: ({"error": "Administrators only."}, 403)),
     "redirecting": admin_only(lambda: redirect("/page")),
 }
+mcp.tool(login_required(gated_async), name="gated_behind_login")
 add_session_tools(lambda ctx: session)
 for name, guard in GUARDS.items():
     add_guarded(name, guard, guard)

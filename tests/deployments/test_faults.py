@@ -183,3 +183,8 @@ def test_a_rolling_restart_under_load(backplane):
     assert set(runs.values()) == {1}
     assert set(answered) <= set(runs)
     assert len(answered) > max(20, 0.9 * len(outcomes))
+
+
+def test_a_call_that_is_held_up_before_its_handler_is_not_reported_lost():
+    with Site("asgi") as site:
+        assert site.wire("sse", path="/slow").value("add", a=1) == 2

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.harness.processes import eventually
+from tests.harness.processes import eventually, serve
 from tests.harness.sites import PROGRESS, Site, tag
-from tests.harness.wire import ERAS, MODERN, RpcError, accept, text
+from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept, text
 
 OLD = "2025-11-25"
 LISTEN = {"notifications": {"toolsListChanged": True}}
@@ -87,6 +87,14 @@ def test_a_client_that_cannot_poll_is_told_so_on_a_sync_worker():
     with Site("wsgi", "sync") as site:
         result = site.wire("2025-06-18").call("refund", tag="x")
         assert "cannot keep a stream open" in text(result)
+
+
+def test_gevent_with_an_app_that_was_imported_before_its_patches():
+    app, env = "tests.conformance.serve:app", {"CONFORMANCE_HOST": "django-wsgi"}
+    with serve("gevent", app, "--preload", env=env) as server, Wire(server.url + "/mcp") as wire:
+        events = wire.start("tools/call", name="test_tool_with_progress", _meta=PROGRESS)
+        assert wire.http.get(server.url + "/another").status_code == 404
+        assert text(wire.finish(events)) == "Done."
 
 
 @pytest.mark.parametrize("host", ["flask", "django-wsgi"])

@@ -39,6 +39,16 @@ def test_events_arrive_as_they_are_sent(site, era, tool):
     assert [each["params"]["progress"] for each in wire.notifications] == [2]
 
 
+@pytest.mark.hosts("flask")
+def test_an_async_handler_under_a_flask_decorator_streams_and_stops(site):
+    wire, finished, cancelled = site.wire(user="bob"), tag(), tag()
+    events = start(wire, "gated_behind_login", finished)
+    site.open_gate(finished)
+    assert text(wire.finish(events)) == finished
+    start(wire, "gated_behind_login", cancelled).close()
+    site.wait_until(cancelled, "stopped")
+
+
 def test_a_handler_that_stays_quiet_gets_json(site):
     events = site.wire().start("tools/call", name="whoami", _meta=PROGRESS)
     assert events.response.headers["content-type"] == "application/json"
