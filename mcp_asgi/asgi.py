@@ -7,6 +7,7 @@ to send events while the handler runs, and one to notice a disconnect.
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import aclosing
+from functools import lru_cache
 from typing import Any, Unpack
 
 from mcp_asgi.bare import BareCaller, Request, Router, serve_bare
@@ -177,8 +178,13 @@ class AsgiExchange(Exchange):
             self.disconnect()
 
 
+@lru_cache(64)
+def _raw_header(header: tuple[str, str]) -> tuple[bytes, bytes]:
+    return header[0].lower().encode(), header[1].encode("latin-1")
+
+
 def raw_headers(reply: Reply, whole: bool) -> RawHeaders:
-    headers = [(k.lower().encode(), v.encode("latin-1")) for k, v in reply.headers.items()]
+    headers = list(map(_raw_header, reply.headers.items()))
     if whole and reply.status != 204 and "Content-Length" not in reply.headers:
         headers.append((b"content-length", b"%d" % len(reply.body)))
     return headers

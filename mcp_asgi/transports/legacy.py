@@ -118,8 +118,8 @@ class Conversation:
             call.tick = self._tick
 
     def _tick(self, call: Call) -> None:
-        if self.line is not None:
-            self.line.beat()
+        if (line := self.line) is not None:
+            line.beat()
         hub = self.server.hub
         with suppress(BackplaneError):
             key = self._key(call.id)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from mcp_asgi.protocol.errors import ConfigurationError, Refusal, quoted
@@ -25,6 +26,7 @@ def checked(origins: Sequence[str]) -> list[str]:
     return [origin.rstrip("/").lower() for origin in origins]
 
 
+@lru_cache(64)
 def hostname(host: str) -> str:
     return (host if host.endswith("]") else host.rpartition(":")[0] or host).lower()
 

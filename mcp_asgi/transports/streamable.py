@@ -137,7 +137,10 @@ async def _in_session(
 ) -> Reply:
     conversation = await _conversation(endpoint, exchange)
     if message.is_request:
-        return await _request(CallStream(endpoint, exchange, conversation), message, params)
+        try:
+            return await _request(CallStream(endpoint, exchange, conversation), message, params)
+        finally:
+            conversation.line = None  # Breaks a cycle, so that the request is freed at once.
     if message.method is not UNSET:
         await conversation.notification(message, params)
     else:
