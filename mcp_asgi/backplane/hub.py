@@ -152,6 +152,11 @@ class Hub:
                 self._flush_lock = threading.Lock()
                 atexit.register(self.try_flush)
 
+    async def written(self) -> None:
+        """Wait for the queue. A server that is stopping waits for requests, not for our thread."""
+        if self._queued_bytes:
+            await blocking(self.try_flush)
+
     def try_flush(self) -> None:
         """Write the queue now if that is possible. A failure is logged, and tried again."""
         with suppress(BackplaneError):

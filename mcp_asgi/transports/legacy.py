@@ -144,6 +144,7 @@ class Conversation:
                 response = b""
         if response is not None:
             line.finish(response)
+        await self.server.hub.written()
 
     async def batch(self, messages: list[Message]) -> bytes | None:
         """Serve a batch in order. Its calls have no line, so they cannot ask questions."""

@@ -23,6 +23,7 @@ from mcp_asgi.transports.streams import Stream
 
 _BEAT_SECONDS = 2
 _PATIENCE_SECONDS = 10
+_LOOK_SECONDS = 3  # Between looks at whether a question still waits.
 
 LOST = Unavailable("The server lost track of this call. It may or may not have completed.")
 _CANNOT_WAIT = ToolError("The server cannot keep a stream open to wait for an answer. Try again.")
@@ -119,6 +120,7 @@ class Follower:
         self.started = False
         self._hub = hub
         self._cursor = START
+        self._looked = time.time()
 
     def may_end(self, stream: Stream) -> bool:
         """A stream stays for its open calls. At shutdown it stays only for those that run."""
@@ -144,18 +146,23 @@ class Follower:
                     yield entry
             if len(page) < PAGE:
                 break
-        for entry in [each for each in self.open.values() if (each.due or 0) < time.time()]:
-            if error := await self._give_up(entry):
+        now = time.time()
+        look = now > self._looked + _LOOK_SECONDS
+        self._looked = now if look else self._looked
+        for entry in list(self.open.values()):
+            if error := await self._overdue(entry, now, look):
                 yield self._ending(entry, error)
 
-    async def _give_up(self, entry: Entry) -> McpError | None:
-        if entry.question is None:
-            return LOST
-        if await self._hub.take(*entry.question):
-            return NO_ANSWER
-        # The answer came at the last moment. Its run will be heard from.
-        entry.question, entry.due = None, time.time() + _PATIENCE_SECONDS
-        return None
+    async def _overdue(self, entry: Entry, now: float, look: bool) -> McpError | None:
+        due = entry.due or 0
+        if entry.question is not None:
+            key, field = entry.question
+            if now > due and await self._hub.take(key, field):
+                return NO_ANSWER
+            if now > due or (look and field not in await self._hub.recall(key)):
+                # A worker has taken the answer. Unless it died just then, it will be heard from.
+                entry.question, entry.due = None, min(now, due) + _PATIENCE_SECONDS
+        return LOST if now > (entry.due or 0) else None
 
     def _ending(self, entry: Entry, error: McpError) -> Entry:
         del self.open[entry.id]
@@ -173,5 +180,5 @@ class Follower:
         return endings
 
     async def wait(self, stream: Stream) -> bool:
-        soonest = min((entry.due or 0 for entry in self.open.values()), default=float("inf"))
-        return await stream.wait(max(soonest - time.time(), 0) + 0.01)
+        waits = [min((each.due or 0) - time.time(), _LOOK_SECONDS) for each in self.open.values()]
+        return await stream.wait(max(min(waits, default=float("inf")), 0) + 0.01)

@@ -163,7 +163,10 @@ async def _request(stream: CallStream, message: Message, params: Params) -> Repl
         response = jsonrpc.failure(message.id, error)
     if response is None:
         return await stream.follow()
-    return stream.finish(response) or reply_with(exchange, response)
+    reply = stream.finish(response)
+    if reply is not None and exchange.gone:  # Only the log can deliver it now.
+        await stream.endpoint.server.hub.written()
+    return reply or reply_with(exchange, response)
 
 
 async def _session_required(endpoint: "Endpoint", exchange: Exchange) -> Session:

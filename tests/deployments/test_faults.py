@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
+from redis import Redis
 
 from tests.harness import processes
 from tests.harness.processes import eventually
@@ -115,12 +116,10 @@ def test_redis_goes_away_and_comes_back(host, fault):
 
 
 def test_redis_connections_do_not_grow_with_streams():
-    import redis as client
-
     with processes.redis() as redis, Site("asgi", SITE_BACKPLANE=redis.url) as site:
         with ThreadPoolExecutor(20) as pool:
             list(pool.map(lambda _: site.wire("sse").value("add", a=1), range(60)))
-        with client.from_url(redis.url) as connection:
+        with Redis.from_url(redis.url) as connection:
             assert connection.info("clients")["connected_clients"] <= 8 + 1
 
 
@@ -188,3 +187,12 @@ def test_a_rolling_restart_under_load(backplane):
 def test_a_call_that_is_held_up_before_its_handler_is_not_reported_lost():
     with Site("asgi") as site:
         assert site.wire("sse", path="/slow").value("add", a=1) == 2
+
+
+def test_a_question_that_vanishes_with_its_worker_is_reported():
+    with processes.redis() as redis, Site("asgi", SITE_BACKPLANE=redis.url) as site:
+        events = site.wire(OLD).start("tools/call", name="refund", arguments={"tag": "x"})
+        assert events.next()["method"] == "elicitation/create"
+        with Redis.from_url(redis.url) as connection:  # As if one took it, and then died.
+            connection.delete(*connection.scan_iter(_type="hash"))
+        assert "may or may not" in events.next(timeout=25)["error"]["message"]

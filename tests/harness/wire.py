@@ -191,7 +191,7 @@ class Wire:
                 return message["result"]
             elif "id" in message:
                 self.questions.append(message)
-                self.answer(message, next(answers))
+                _checked(self.answer(message, next(answers)))
             else:
                 self.notifications.append(message)
 
