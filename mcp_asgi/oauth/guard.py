@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from mcp_asgi.oauth import urls
 from mcp_asgi.oauth.tokens import InvalidToken, Token, TokenVerifier
@@ -13,14 +14,17 @@ from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.items import as_tuple
 from mcp_asgi.transports.endpoint import WELL_KNOWN, TokenLogin
 from mcp_asgi.transports.exchange import Exchange
+from mcp_asgi.transports.origins import hostname
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
+_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
 # Django's and SQLAlchemy's, by name, as the core imports neither.
 _NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
 # Clients insist that the metadata name the very URL that they were given, which on the legacy
 # transport is another one. This query asks for that document.
 _FOR_SSE = "transport=sse"
+_MAX_HELD = 1000  # Characters. nginx answers 502 if all of a response's headers pass 4 KiB.
 
 
 class OAuth(TokenLogin):
@@ -28,7 +32,7 @@ class OAuth(TokenLogin):
 
     Args:
         resource: The endpoint's public URL, which tokens must have as their audience. `{name}`
-            in its path stands for a path parameter.
+            in its path stands for a path parameter, and first in its host for any subdomain.
         verifier: Reads the tokens of one authorization server.
         user: A function of either kind from a `Token` to the app's user, or to None.
         scopes: Every request needs all of these. Clients ask for them when they log in.
@@ -49,6 +53,7 @@ class OAuth(TokenLogin):
         audience: str | None = None,
     ) -> None:
         self.resource = urls.canonical(urls.check_identifier(resource, "The resource", True))
+        self._subdomain = urls.subdomain_parameter(self.resource)
         if not isinstance(verifier, TokenVerifier):
             raise ConfigurationError(f"OAuth takes a TokenVerifier second, not {verifier!r}.")
         find_user = user or verifier.find_user
@@ -68,6 +73,8 @@ class OAuth(TokenLogin):
     async def log_in(self, exchange: Exchange) -> None:
         caller = exchange.caller
         job = Job(caller)
+        if self._subdomain and urlsplit(self._url(exchange)).hostname != _host(exchange):
+            raise Refusal(421, f"The request's Host does not fit {self.resource}.")
         token = await self._verified(_bearer(exchange), exchange, job)
         self._check(token, exchange)
         user = await self._user_of(token, job)
@@ -92,11 +99,10 @@ class OAuth(TokenLogin):
     def _check(self, token: Token, exchange: Exchange) -> None:
         if token.expires_at is not None and not time.time() < token.expires_at:
             raise InvalidToken("The access token has expired.")
-        path_params = exchange.caller.path_params
-        resource = urls.filled(self.resource, path_params)
+        resource = self._url(exchange)
         ours = {resource, self._reached(exchange)}
         if self._audience:
-            ours.add(urls.canonical(urls.filled(self._audience, path_params)))
+            ours.add(urls.canonical(urls.filled(self._audience, self._parameters(exchange))))
         theirs = (each for each in as_tuple(token.audience) if isinstance(each, str))
         if ours.isdisjoint(map(urls.canonical, theirs)):
             raise InvalidToken(f"The access token was not issued for {resource}.")
@@ -121,32 +127,44 @@ class OAuth(TokenLogin):
             scopes |= more
         return frozenset(scopes)
 
+    def _parameters(self, exchange: Exchange) -> Mapping[str, Any]:
+        """Nothing comes from the Host header, but for a subdomain that `resource` leaves open."""
+        if self._subdomain is None:
+            return exchange.caller.path_params
+        return {self._subdomain: _host(exchange).partition(".")[0], **exchange.caller.path_params}
+
+    def _url(self, exchange: Exchange) -> str:
+        return urls.filled(self.resource, self._parameters(exchange))
+
     def _reached(self, exchange: Exchange) -> str:
-        """The URL that the client was given. Nothing in it comes from the Host header."""
-        resource = urls.filled(self.resource, exchange.caller.path_params)
-        return resource + "/sse" if _is_legacy(exchange) else resource
+        """The URL that the client was given."""
+        return self._url(exchange) + ("/sse" if _is_legacy(exchange) else "")
 
     def challenge(self, exchange: Exchange, base: str, error: McpError) -> str:
         values: dict[str, str] = {}
         scopes = self._asked
         if isinstance(error, InsufficientScope):
-            # With the basic ones, as some clients ask for these alone and drop what they had.
-            values["error"], scopes = "insufficient_scope", (*scopes, *error.scopes)
+            # Clients before 2026-07-28 may ask for these alone, and so drop what they had.
+            scopes = (*scopes, *self._held(exchange.caller.scopes), *error.scopes)
+            values["error"] = "insufficient_scope"
         elif isinstance(error, InvalidToken):
             values["error"] = "invalid_token"
-        values["resource_metadata"] = (
-            urls.filled(self.resource, exchange.caller.path_params)
-            + WELL_KNOWN
-            + (f"?{_FOR_SSE}" if _is_legacy(exchange) else "")
-        )
+        query = f"?{_FOR_SSE}" if _is_legacy(exchange) else ""
+        values["resource_metadata"] = self._url(exchange) + WELL_KNOWN + query
         if scopes:
             values["scope"] = " ".join(_unique(scopes))
         if "error" in values:
             values["error_description"] = error.message[:200]
         return "Bearer " + ", ".join(f'{k}="{_UNQUOTABLE.sub("?", v)}"' for k, v in values.items())
 
+    def _held(self, scopes: frozenset[str]) -> list[str]:
+        """The scopes to ask for again. Not those that are implied: the issuer may not know them."""
+        implied = {narrow for broad in scopes for narrow in self._implied.get(broad, ())}
+        held = sorted(filter(_SCOPE.fullmatch, scopes - implied - {"offline_access"}))
+        return held if len(" ".join(held)) <= _MAX_HELD else []
+
     def metadata(self, exchange: Exchange) -> Json:
-        return self.document(**exchange.caller.path_params) | {"resource": self._reached(exchange)}
+        return self.document(**self._parameters(exchange)) | {"resource": self._reached(exchange)}
 
     def document(self, /, **path_params: Any) -> Json:
         """The protected resource metadata (RFC 9728), for serving at a URL of your own."""
@@ -168,6 +186,10 @@ def _bearer(exchange: Exchange) -> str:
     return text
 
 
+def _host(exchange: Exchange) -> str:
+    return hostname(exchange.validated_host() or exchange.headers.get("host") or "")
+
+
 def _is_legacy(exchange: Exchange) -> bool:
     if exchange.route == "metadata":
         return exchange.query == _FOR_SSE
@@ -181,7 +203,7 @@ def _flag(user: Any, name: str) -> bool:
 
 def _checked(scopes: Sequence[str], option: str) -> tuple[str, ...]:
     for scope in as_tuple(scopes):
-        if not isinstance(scope, str) or scope.split() != [scope] or _UNQUOTABLE.search(scope):
+        if not isinstance(scope, str) or not _SCOPE.fullmatch(scope):
             raise ConfigurationError(
                 f"{option}= has {scope!r}. It takes a list of words without spaces or quotes."
             )

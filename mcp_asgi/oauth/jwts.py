@@ -39,7 +39,7 @@ class JwtVerifier(TokenVerifier):
     """Checks a JWT's signature, issuer and times. It must have `iss`, `sub`, `aud` and `exp`.
 
     Args:
-        issuer: Exactly as in the tokens' `iss`, with or without a last slash.
+        issuer: Exactly as in the tokens' `iss`, where a last slash counts.
         jwks_url: Where the keys are. By default the issuer's metadata says.
         allow_http: Let `jwks_url` be plain HTTP, on a private network.
         algorithms: Those to accept. By default, all that use a public key.

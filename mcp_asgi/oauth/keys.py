@@ -1,7 +1,7 @@
 """An issuer's public keys, kept fresh with a bounded number of fetches.
 
 PyJWT's own cache makes every request wait on a lock while one fetches, and tries again on each
-request during an outage. So only its fetching is used.
+request during an outage. Its fetching has no bound on size or on total time.
 """
 
 import logging
@@ -10,19 +10,24 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.error import HTTPError
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from jwt import PyJWK, PyJWKClient, PyJWKClientError, PyJWTError
+import msgspec
+from jwt import PyJWK, PyJWTError
 
 from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Signal
 
 logger = logging.getLogger("mcp_asgi")
 
 FETCH_SECONDS = 5.0
+MAX_BYTES = 2**20
 OUTAGE_SECONDS = 3600.0  # How long past their age keys still serve, while none can be fetched.
 
 
@@ -96,16 +101,12 @@ class KeySet:
                             yield PyJWK(jwk, algorithm)
 
     def _discover(self) -> str:
-        issuer = urlsplit(self._issuer)
-        origin, path = f"{issuer.scheme}://{issuer.netloc}", issuer.path.rstrip("/")
         problems = []
-        for url in (
-            f"{origin}{path}/.well-known/openid-configuration",
-            f"{origin}/.well-known/oauth-authorization-server{path}",
-        ):
+        # OpenID's first: it must name the keys, which OAuth's need not.
+        for url in reversed(urls.discovery(self._issuer)):
             try:
                 metadata = _get(url)
-            except (PyJWKClientError, ValueError) as error:
+            except (OSError, HTTPException, ValueError, msgspec.DecodeError) as error:
                 problems.append(f"{url}: {error}")
                 continue
             if metadata.get("issuer") == self._issuer and "jwks_uri" in metadata:
@@ -115,7 +116,23 @@ class KeySet:
         raise ValueError(f"{'; '.join(problems)}. Check the issuer, or pass jwks_url=")
 
 
-def _get(url: str) -> Any:
-    headers = {"Accept": "application/json, */*", "User-Agent": "mcp-asgi"}
-    client = PyJWKClient(url, cache_jwk_set=False, headers=headers, timeout=FETCH_SECONDS)
-    return client.fetch_data()
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect could lead to plain HTTP, where anyone on the way could swap the keys."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def _get(url: str) -> Json:
+    request = Request(url, headers={"Accept": "application/json, */*", "User-Agent": "mcp-asgi"})
+    deadline, body = time.monotonic() + FETCH_SECONDS, b""
+    try:
+        with build_opener(_NoRedirects).open(request, timeout=FETCH_SECONDS) as response:
+            while chunk := response.read1():
+                body += chunk
+                if len(body) > MAX_BYTES or time.monotonic() > deadline:
+                    raise ValueError(f"it is over {MAX_BYTES} bytes, or too slow")
+    except HTTPError as error:
+        error.close()
+        raise
+    return msgspec.json.decode(body, type=Json)

@@ -3,30 +3,33 @@
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from mcp_asgi.protocol.errors import ConfigurationError
 
-_ORIGIN = re.compile(r"(https?)://([\w.-]+|\[[\da-f:]+\])(:\d+)?(?=[/?]|\Z)", re.ASCII | re.I)
+_HOST = r"(?-i:\{[a-z_\d]+\}\.)?[\w.-]+|\[[\da-f:]+\]"
+_ORIGIN = re.compile(rf"(https?)://({_HOST})(:\d+)?(?=[/?]|\Z)", re.ASCII | re.I)
 _PATH = re.compile(r"([\w/.~%:@!$&'()*+,;=-]|\{\w+\})*", re.ASCII)
 _PARAMETER = re.compile(r"\{(\w+)\}")
-_LOOPBACK = re.compile(r"([\w.-]+\.)?localhost|127(\.\d+){3}|\[::1\]", re.I)
+_LOOPBACK = re.compile(r"([\w.{}-]+\.)?localhost|127(\.\d+){3}|\[::1\]|::1", re.I)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+def is_loopback(host: str) -> bool:
+    return _LOOPBACK.fullmatch(host) is not None
 
 
 def check_secure(url: object, what: str, allow_http: bool = False) -> str:
     """Return what follows the origin of a URL that is HTTPS, or that stays on this machine."""
     origin = _ORIGIN.match(url) if isinstance(url, str) else None
-    if origin is None or not (
-        origin[1].lower() == "https" or allow_http or _LOOPBACK.fullmatch(origin[2])
-    ):
+    if origin is None or not (origin[1].lower() == "https" or allow_http or is_loopback(origin[2])):
         raise ConfigurationError(f"{what} must be an https:// URL, or on loopback, not {url!r}.")
     return origin.string[origin.end() :]
 
 
 def check_identifier(url: str, what: str, parameters: bool = False) -> str:
     path = check_secure(url, what)
-    if not _PATH.fullmatch(path) or ("{" in path and not parameters):
+    if not _PATH.fullmatch(path) or ("{" in url and not parameters):
         raise ConfigurationError(
             f"{what} must be a plain URL, in ASCII and with no query or fragment, not {url!r}."
         )
@@ -43,6 +46,11 @@ def canonical(url: str) -> str:
     return f"{scheme}://{host}{port}{url[origin.end() :].removesuffix('/')}"
 
 
+def subdomain_parameter(template: str) -> str | None:
+    found = _PARAMETER.match(template.partition("://")[2])
+    return found[1] if found else None
+
+
 def filled(template: str, path_params: Mapping[str, Any]) -> str:
     try:
         return _PARAMETER.sub(lambda name: quote(str(path_params[name[1]]), safe=""), template)
@@ -50,3 +58,12 @@ def filled(template: str, path_params: Mapping[str, Any]) -> str:
         raise ConfigurationError(
             f"OAuth's {template!r} needs the path parameter {name}, which this route lacks."
         ) from None
+
+
+def discovery(issuer: str) -> list[str]:
+    """Where an issuer's metadata may be, in the order in which MCP clients look."""
+    parts = urlsplit(issuer)
+    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
+    oauth, openid = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
+    places = [oauth + path, openid + path, path + openid] if path else [oauth, openid]
+    return [origin + place for place in places]

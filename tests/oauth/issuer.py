@@ -3,6 +3,8 @@
 import json
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -19,7 +21,7 @@ class Issuer:
         self.keys, self.published = {}, {}
         self.add_key("first")
         self.metadata_path = "/.well-known/oauth-authorization-server"
-        self.overrides = {}  # Bodies by path. None is a 500.
+        self.overrides = {}  # Bodies by path. None is a 500, and a string is where to redirect.
         self.answering = threading.Event()
         self.answering.set()
         self.fetches = 0
@@ -54,6 +56,8 @@ class Issuer:
         if path == "/keys":
             self.fetches += 1
             self.answering.wait(30)
+        if isinstance(self.overrides.get(path), str):
+            return 302, self.overrides[path]
         if path in self.overrides:
             return (500 if self.overrides[path] is None else 200), self.overrides[path]
         if path == "/keys":
@@ -96,7 +100,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Location", content)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
+        if isinstance(content, Iterator):
+            with suppress(ConnectionError):
+                self.wfile.writelines(content)
+        else:
+            self.wfile.write(content if type(content) is bytes else json.dumps(content).encode())
 
     do_POST = do_GET
 

@@ -21,6 +21,7 @@ from mcp_asgi.oauth import (
 from tests.harness.wire import HEADERS, Wire
 
 RESOURCE, ISSUER = "https://shop.example/mcp", "https://login.example"
+SUBDOMAINS = "https://{tenant}.shop.example/mcp"
 
 mcp = Server("oauth-guard")
 
@@ -59,9 +60,13 @@ def guard(outcome=None, resource=RESOURCE, kind=Always, **options):
     return OAuth(resource, kind(outcome), **{"user": lambda token: token} | options)
 
 
-def post(oauth, authorization="Bearer abc", tool="caller", path="/mcp", url="/mcp"):
+def client(oauth, path="/mcp"):
     transport = httpx.WSGITransport(wsgi_app(mcp, path, auth=oauth))
-    with Wire(url) as wire, httpx.Client(transport=transport, base_url="http://inner") as http:
+    return httpx.Client(transport=transport, base_url="http://inner")
+
+
+def post(oauth, authorization="Bearer abc", tool="caller", path="/mcp", url="/mcp"):
+    with Wire(url) as wire, client(oauth, path) as http:
         message = wire.message("tools/call", name=tool)
         sent = {"Authorization": authorization} if authorization else {}
         return http.post(url, json=message, headers=HEADERS | wire.headers(message) | sent)
@@ -159,6 +164,52 @@ def test_a_handler_can_ask_for_a_scope():
     assert 'scope="files:big"' in response.headers["www-authenticate"]
 
 
+@pytest.mark.parametrize(
+    ("held", "asked"),
+    [
+        (["read", "export"], "read export files:big"),
+        (["read", "admin"], "read admin files:big"),
+        (["read", "offline_access", 'a "b"'], "read files:big"),
+        (["read", *(f"project:{n}" for n in range(500))], "read files:big"),
+    ],
+)
+def test_stepping_up_keeps_the_scopes_that_were_granted(held, asked):
+    oauth = guard(token(scopes=held), scopes=["read"], implied_scopes={"admin": ["inner"]})
+    assert f'scope="{asked}"' in post(oauth, tool="choosy").headers["www-authenticate"]
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("north.shop.example", 200),
+        ("North.Shop.Example:8000", 200),
+        ("south.shop.example", 401),
+        ("north.other.example", 421),
+        ("north.south.shop.example", 421),
+        ("shop.example", 421),
+    ],
+)
+def test_a_token_is_good_for_one_subdomain(host, status):
+    oauth = guard(token(audience="https://north.shop.example/mcp"), SUBDOMAINS)
+    assert post(oauth, url=f"http://{host}/mcp").status_code == status
+
+
+def test_a_subdomain_has_its_own_metadata():
+    oauth = guard(None, SUBDOMAINS)
+    url = "https://south.shop.example/mcp/.well-known/oauth-protected-resource"
+    assert url in post(oauth, url="http://south.shop.example/mcp").headers["www-authenticate"]
+    with client(oauth) as http:
+        assert http.get(url).json() == oauth.document(tenant="south")
+        odd = http.get(url, headers={"Host": "other@example/?.example"}).json()["resource"]
+    assert httpx.URL(odd).host.endswith(".shop.example")
+
+
+def test_a_subdomain_cannot_contradict_the_route():
+    oauth = guard(token(audience="https://north.shop.example/mcp"), SUBDOMAINS)
+    response = post(oauth, path="/{tenant}/mcp", url="http://north.shop.example/south/mcp")
+    assert response.status_code == 421
+
+
 def test_text_stays_text_in_a_challenge():
     oauth = guard(InvalidToken('No",\r\nX: é'), "https://shop.example/{tenant}/mcp")
     response = post(oauth, path="/{tenant}/mcp", url="/a%22%20b%3F/mcp")
@@ -179,7 +230,8 @@ def test_a_parameter_that_the_route_lacks_fails_closed(caplog):
         (lambda: guard(resource="/mcp"), "https://"),
         (lambda: guard(resource="http://shop.example/mcp"), "https://"),
         (lambda: guard(resource="http://127.0.0.1.shop.example/mcp"), "https://"),
-        (lambda: guard(resource="https://{tenant}.shop.example/mcp"), "https://"),
+        (lambda: guard(resource="https://shop.{country}/mcp"), "https://"),
+        (lambda: guard(resource="https://{host}/mcp"), "https://"),
         (lambda: guard(resource="https://shop.example/<tenant>/mcp"), "plain URL"),
         (lambda: guard(resource=RESOURCE + "#top"), "fragment"),
         (lambda: guard(user=None), "user="),
@@ -187,6 +239,7 @@ def test_a_parameter_that_the_route_lacks_fails_closed(caplog):
         (lambda: guard(optional_scopes=["offline_access"]), "offline_access"),
         (lambda: OAuth(RESOURCE, ISSUER), "TokenVerifier"),
         (lambda: JwtVerifier("login.example"), "issuer"),
+        (lambda: JwtVerifier("https://{tenant}.login.example"), "plain URL"),
         (lambda: JwtVerifier(ISSUER, algorithms=["HS256"]), "algorithms="),
         (lambda: JwtVerifier(ISSUER, jwks_url="http://login.example/keys"), "allow_http"),
     ],

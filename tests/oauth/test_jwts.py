@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import threading
 import time
 
 import httpx
@@ -145,6 +146,52 @@ def test_finding_the_keys(issuer, caplog):
     assert Site(issuer).status(token) == 503
     assert "Check the issuer, or pass jwks_url=" in caplog.text
     assert Site(issuer, jwks_url=issuer.url + "/keys").status(token) == 200
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/.well-known/oauth-authorization-server/realm",
+        "/.well-known/openid-configuration/realm",
+        "/realm/.well-known/openid-configuration",
+    ],
+)
+def test_each_place_for_the_metadata_of_an_issuer_with_a_path(issuer, path):
+    metadata = issuer.metadata()
+    issuer.url += "/realm"
+    issuer.overrides[path] = metadata | {"issuer": issuer.url}
+    assert Site(issuer).status(issuer.token(RESOURCE)) == 200
+
+
+def test_a_redirect_to_the_keys_is_not_followed(issuer):
+    issuer.overrides["/moved"] = issuer.url + "/keys"
+    site = Site(issuer, jwks_url=issuer.url + "/moved")
+    assert (site.status(issuer.token(RESOURCE)), issuer.fetches) == (503, 0)
+
+
+@pytest.mark.parametrize(("size", "status"), [(2**20, 200), (2**20 + 1, 503), (2**25, 503)])
+def test_the_size_of_a_key_set(issuer, size, status):
+    published = json.dumps({"keys": list(issuer.published.values())}).encode()
+    issuer.overrides["/keys"] = iter([published.ljust(size)])
+    assert Site(issuer).status(issuer.token(RESOURCE)) == status
+
+
+def test_a_key_set_that_never_ends_is_given_up(issuer, monkeypatch):
+    monkeypatch.setattr(keys, "FETCH_SECONDS", 0.2)
+    dropped = threading.Event()
+
+    def trickle():
+        try:
+            for _ in range(1000):
+                yield b" "
+                time.sleep(0.02)
+        except GeneratorExit:
+            dropped.set()
+
+    issuer.overrides["/keys"] = trickle()
+    assert Site(issuer).status(issuer.token(RESOURCE)) == 503
+    issuer.overrides.clear()
+    assert dropped.wait(10)
 
 
 def test_rotation(issuer, clock):
