@@ -144,6 +144,13 @@ def test_every_version(version):
     assert Client(mcp, version=version).call("add", a=1, b=2).text == "3"
 
 
+@pytest.mark.parametrize("returned", [{"result": 3}, [{"result": 3}], {}, 3, "3", [], False])
+def test_the_value_is_what_the_handler_returned(version, returned):
+    server = Server("values")
+    server.tool(name="give")(lambda: returned)
+    assert Client(server, version=version).call("give").value == returned
+
+
 @pytest.mark.parametrize(("answer", "word"), [(DECLINE, "declined"), (CANCEL, "dismissed")])
 def test_refusing_to_answer(version, answer, word):
     result = Client(mcp, version=version).call("ship", answers=[answer])

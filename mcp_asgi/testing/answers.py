@@ -1,5 +1,6 @@
 """Scripted answers to a handler's questions, written as briefly as each kind allows."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,13 +18,17 @@ CANCEL = _Action(action="cancel")
 
 
 class Script:
-    def __init__(self, answers: Iterable[Any]) -> None:
+    """One request's answers, and a record of what the server sent during it."""
+
+    def __init__(self, answers: Iterable[Any] = ()) -> None:
         if isinstance(answers, str | Mapping):
             raise TypeError("answers= takes a list, with one answer for each question.")
         self._left = list(answers)
         self.asked: list[Json] = []
+        self.heard: defaultdict[str, list[Json]] = defaultdict(list)  # By method.
 
-    def answer(self, method: str, params: Json) -> Json:
+    def answer(self, question: Json) -> Json:
+        method, params = question["method"], question.get("params", {})
         self.asked.append(params)
         if not self._left:
             raise AssertionError(f"The handler asked {method} {params}, and answers= has run out.")

@@ -1,7 +1,9 @@
 """`AsyncClient`, and `Client`, which is the same over channels that never suspend."""
 
 import base64
+import json
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -45,10 +47,18 @@ class Result:
         if self.is_error:
             raise AssertionError(f"The tool failed: {self.text}")
         if (data := self.raw.get("structuredContent")) is not None:
-            return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+            return data["result"] if _is_wrapper(data, self.text) else data
         if len(self.content) == 1 and "blob" in self.content[0]:
             return base64.b64decode(self.content[0]["blob"])
         return self.text
+
+
+def _is_wrapper(data: Any, text: str) -> bool:
+    """A handler's own {"result": …} is repeated whole in the text. A wrapper is left out there."""
+    with suppress(ValueError):
+        if json.loads(text) == data:
+            return False
+    return isinstance(data, dict) and list(data) == ["result"]
 
 
 class _Base:
@@ -70,13 +80,12 @@ class _Base:
 
     async def _request(self, method: str, params: Json, answers: Iterable[Any] = ()) -> Result:
         script = Script(answers)
-        heard: list[Json] = []
-        raw = await self._wire.request(method, params, script, heard)
+        raw = await self._wire.request(method, params, script)
         if not raw.get("isError"):  # Else the error is what the test should get to see.
             script.check_used()
         progress, logs = (
-            [each["params"] for each in heard if each["method"] == f"notifications/{kind}"]
-            for kind in ("progress", "message")
+            script.heard["notifications/progress"],
+            script.heard["notifications/message"],
         )
         return Result(raw, progress, logs, script.asked)
 
@@ -117,27 +126,23 @@ class AsyncClient(_Base):
 
     async def tools(self) -> dict[str, Json]:
         """The tools, by name."""
-        return _by("name", await self._wire.every("tools/list", "tools"))
+        return await self._wire.listed("tools/list", "tools")
 
     async def prompts(self) -> dict[str, Json]:
         """The prompts, by name."""
-        return _by("name", await self._wire.every("prompts/list", "prompts"))
+        return await self._wire.listed("prompts/list", "prompts")
 
     async def resources(self) -> dict[str, Json]:
         """The resources and the templates, by URI."""
-        fixed = await self._wire.every("resources/list", "resources")
-        templates = await self._wire.every("resources/templates/list", "resourceTemplates")
-        return _by("uri", fixed) | _by("uriTemplate", templates)
+        listed = self._wire.listed
+        fixed = await listed("resources/list", "resources", "uri")
+        return fixed | await listed("resources/templates/list", "resourceTemplates", "uriTemplate")
 
     async def request(
         self, method: str, params: Json | None = None, answers: Iterable[Any] = ()
     ) -> Result:
         """Send any request that has an end."""
         return await self._request(method, params or {}, answers)
-
-
-def _by(key: str, items: list[Json]) -> dict[str, Json]:
-    return {item[key]: item for item in items}
 
 
 def _plain(

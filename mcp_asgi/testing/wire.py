@@ -15,11 +15,27 @@ from mcp_asgi.server.schemas import mirrored_headers
 from mcp_asgi.testing.answers import Script
 from mcp_asgi.testing.channels import Channel, Headers, Response
 
+ACCEPT = {"Accept": "application/json, text/event-stream"}
 CAPABILITIES: Json = {
     "elicitation": {"form": {}, "url": {}},
     "sampling": {"tools": {}},
     "roots": {},
 }
+
+
+def hello(name: str, version: str, capabilities: Json) -> Json:
+    """The parameters of `initialize`."""
+    info = {"name": name, "version": "1"}
+    return {"protocolVersion": version, "capabilities": capabilities, "clientInfo": info}
+
+
+def stateless(method: str, params: Json, capabilities: Json) -> tuple[Json, Headers]:
+    """The parameters and headers of a request that needs no session."""
+    meta = {versions.VERSION_KEY: versions.STATELESS, versions.CAPABILITIES_KEY: capabilities}
+    headers = {"MCP-Protocol-Version": versions.STATELESS, "Mcp-Method": method}
+    if name := params.get("name") or params.get("uri"):
+        headers["Mcp-Name"] = _header_value(name)
+    return params | {"_meta": meta | params.get("_meta", {})}, headers
 
 
 class Wire:
@@ -33,58 +49,48 @@ class Wire:
         self._ids = itertools.count(1)
         self._session: Headers | None = None
 
-    async def request(self, method: str, params: Json, script: Script, heard: list[Json]) -> Json:
-        """Return a request's final result. Its notifications are added to `heard`."""
+    async def request(self, method: str, params: Json, script: Script) -> Json:
+        """Return a request's final result. What comes before that goes to `script`."""
         params = params | {"_meta": {"progressToken": "test"} | params.get("_meta", {})}
         if self._version >= versions.STATELESS:
-            return await self._stateless(method, params, script, heard)
+            return await self._stateless(method, params, script)
         try:
-            return await self._post(method, params, await self._in_session(), script, heard)
+            return await self._post(method, params, await self._in_session(), script)
         except McpError as error:
             if error.status != 404 or self._session is None:
                 raise
         self._session = None  # It was another user's: the test has logged in anew.
-        return await self._post(method, params, await self._in_session(), script, heard)
+        return await self._post(method, params, await self._in_session(), script)
 
-    async def every(self, method: str, key: str) -> list[Json]:
-        """Return all the pages of a list."""
-        page = await self.request(method, {}, Script(()), [])
-        found: list[Json] = page[key]
+    async def listed(self, method: str, kind: str, key: str = "name") -> dict[str, Json]:
+        """Return the items on all the pages of a list, by their `key`."""
+        page = await self.request(method, {}, Script())
+        found: list[Json] = page[kind]
         while cursor := page.get("nextCursor"):
-            page = await self.request(method, {"cursor": cursor}, Script(()), [])
-            found += page[key]
-        return found
+            page = await self.request(method, {"cursor": cursor}, Script())
+            found += page[kind]
+        return {item[key]: item for item in found}
 
-    async def _stateless(
-        self, method: str, params: Json, script: Script, heard: list[Json]
-    ) -> Json:
-        params["_meta"] = {
-            versions.VERSION_KEY: self._version,
-            versions.CAPABILITIES_KEY: self._capabilities,
-            versions.LOG_LEVEL_KEY: "debug",
-        } | params["_meta"]
-        headers = {"MCP-Protocol-Version": self._version, "Mcp-Method": method}
-        if name := params.get("name") or params.get("uri"):
-            headers["Mcp-Name"] = _header_value(name)
+    async def _stateless(self, method: str, params: Json, script: Script) -> Json:
+        params, headers = stateless(method, params, self._capabilities)
+        params["_meta"].setdefault(versions.LOG_LEVEL_KEY, "debug")
         try:
-            result = await self._post(method, params, headers, script, heard)
+            result = await self._post(method, params, headers, script)
         except McpError as error:
             if error.code != HEADER_MISMATCH or method != "tools/call":
                 raise
             headers |= await self._mirrored(params)
-            result = await self._post(method, params, headers, script, heard)
+            result = await self._post(method, params, headers, script)
         while result.get("resultType") == "input_required":
-            answers = {
-                key: script.answer(question["method"], question.get("params", {}))
-                for key, question in result.get("inputRequests", {}).items()
-            }
+            questions = result.get("inputRequests", {})
+            answers = {key: script.answer(question) for key, question in questions.items()}
             again = {"inputResponses": answers, "requestState": result.get("requestState")}
-            result = await self._post(method, params | again, headers, script, heard)
+            result = await self._post(method, params | again, headers, script)
         return result
 
     async def _mirrored(self, params: Json) -> Headers:
         """The headers in which a tool wants some of its arguments repeated."""
-        tools = {tool["name"]: tool for tool in await self.every("tools/list", "tools")}
+        tools = await self.listed("tools/list", "tools")
         headers = {}
         for name, path in mirrored_headers(tools[params["name"]]["inputSchema"]).items():
             value = json.loads(to_json(params.get("arguments")))
@@ -96,59 +102,47 @@ class Wire:
 
     async def _in_session(self) -> Headers:
         if self._session is None:
-            hello = {
-                "protocolVersion": self._version,
-                "capabilities": self._capabilities,
-                "clientInfo": {"name": "mcp_asgi.testing", "version": "1"},
-            }
+            params = hello("mcp_asgi.testing", self._version, self._capabilities)
             session: Headers = {}
-            agreed = (await self._post("initialize", hello, session))["protocolVersion"]
+            agreed = (await self._post("initialize", params, session, Script()))["protocolVersion"]
             if agreed != self._version:
                 raise AssertionError(f"The server offers {agreed} in place of {self._version}.")
             session["MCP-Protocol-Version"] = agreed
             await self._tell({"method": "notifications/initialized"}, session)
-            await self._post("logging/setLevel", {"level": "debug"}, session)
+            await self._post("logging/setLevel", {"level": "debug"}, session, Script())
             self._session = session
         return self._session
 
-    async def _post(
-        self,
-        method: str,
-        params: Json,
-        headers: Headers,
-        script: Script | None = None,
-        heard: list[Json] | None = None,
-    ) -> Json:
+    async def _post(self, method: str, params: Json, headers: Headers, script: Script) -> Json:
         """Send one request. A session id that comes back is put in `headers`."""
         last: Json = {"error": {"code": INTERNAL_ERROR, "message": "There was no response."}}
         request = {"id": next(self._ids), "method": method, "params": params}
         async with self._open(request, headers) as response:
             if session := response.headers.get("mcp-session-id"):
                 headers["Mcp-Session-Id"] = session
-            async for message in messages(response):
+            async for message in _messages(response):
                 if "method" not in message:
                     last = message
-                elif "id" in message and script is not None:
-                    answer = script.answer(message["method"], message.get("params", {}))
+                elif "id" in message:
+                    answer = script.answer(message)
                     await self._tell({"id": message["id"], "result": answer}, headers)
-                elif heard is not None:
-                    heard.append(message)
+                else:
+                    script.heard[message["method"]].append(message.get("params", {}))
         return _result(last, response)
 
     async def _tell(self, message: Json, headers: Headers) -> None:
         async with self._open(message, headers) as response:
             # The handler goes on only while this response is being read.
-            replies = [each async for each in messages(response)]
+            replies = [each async for each in _messages(response)]
         if response.status >= 300:
             _result(replies[-1], response)
 
     def _open(self, message: Json, headers: Headers) -> Any:
-        accept = {"Accept": "application/json, text/event-stream"}
         body = to_json({"jsonrpc": "2.0", **message})
-        return self._channel(self._path, accept | headers | self._headers, body)
+        return self._channel(self._path, ACCEPT | headers | self._headers, body)
 
 
-async def messages(response: Response) -> AsyncIterator[Json]:
+async def _messages(response: Response) -> AsyncIterator[Json]:
     """Yield the messages of a body. One that is not MCP's is reported as an error."""
     kind, rest = response.headers.get("content-type", ""), b""
     async for chunk in response.chunks:
