@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -89,7 +90,7 @@ def _shadowed(mount: Mount) -> Iterator[checks.CheckMessage]:
 
 def _login(mount: Mount) -> Iterator[checks.CheckMessage]:
     guards = mount.endpoint.guards
-    if mount.endpoint.login or not guards or _has_middleware(_AUTH):
+    if mount.endpoint.login or not guards or middleware_like(_AUTH):
         return
     # Any other guard may be what sets `request.user`.
     if all(getattr(guard, "__module__", None) in _SESSION_GUARDS for guard in guards):
@@ -115,7 +116,7 @@ def _language(mount: Mount) -> Iterator[checks.CheckMessage]:
 
 
 def _prepend_www(mount: Mount) -> Iterator[checks.CheckMessage]:
-    if settings.PREPEND_WWW and _has_middleware("django.middleware.common.CommonMiddleware"):
+    if settings.PREPEND_WWW and middleware_like("django.middleware.common.CommonMiddleware"):
         yield checks.Info(
             "PREPEND_WWW answers with a redirect that turns an MCP client's POST into a GET.",
             hint="Give clients the URL that starts with www.",
@@ -125,7 +126,7 @@ def _prepend_www(mount: Mount) -> Iterator[checks.CheckMessage]:
 
 
 def _cors(mount: Mount) -> Iterator[checks.CheckMessage]:
-    if not _has_middleware(_CORS):
+    if not middleware_like(_CORS):
         return
     allowed = {name.lower() for name in getattr(settings, "CORS_ALLOW_HEADERS", ())}
     covered = re.match(getattr(settings, "CORS_URLS_REGEX", ""), mount.path)
@@ -138,13 +139,13 @@ def _cors(mount: Mount) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _has_middleware(wanted: str) -> bool:
-    """Whether MIDDLEWARE has this class, or a subclass."""
+def middleware_like(wanted: str) -> list[Any]:
+    """The classes in MIDDLEWARE that are this one, or a subclass."""
+    found = []
     for name in settings.MIDDLEWARE or ():
-        try:
-            family = getattr(import_string(name), "__mro__", ())
-        except ImportError:  # Django reports that itself.
-            continue
-        if wanted in (f"{cls.__module__}.{cls.__name__}" for cls in family):
-            return True
-    return False
+        with suppress(ImportError):  # Django reports that itself.
+            middleware = import_string(name)
+            family = getattr(middleware, "__mro__", ())
+            if wanted in (f"{cls.__module__}.{cls.__name__}" for cls in family):
+                found.append(middleware)
+    return found

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from django.conf import settings
 from django.db import connections
 from django.http import HttpResponseBase
 from django.urls import URLPattern, resolve
 from django.urls import path as url_pattern
-from django.utils.module_loading import import_string
 
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
 from mcp_asgi.wsgi import before_guards, guarded_reply, start
 from mcp_asgi_django import rest
-from mcp_asgi_django.checks import with_checks
+from mcp_asgi_django.checks import middleware_like, with_checks
 from mcp_asgi_django.exchange import DjangoExchange, respond
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
@@ -83,10 +81,4 @@ def _login_middleware() -> list[Callable[..., HttpResponseBase | None]]:
 
     There it comes after token logins and preflights, and its redirect can become a 401.
     """
-    classes = [import_string(name) for name in settings.MIDDLEWARE or ()]
-    return [
-        cls(lambda request: None).process_view
-        for cls in classes
-        if _LOGIN_MIDDLEWARE
-        in (f"{b.__module__}.{b.__name__}" for b in getattr(cls, "__mro__", ()))
-    ]
+    return [cls(lambda request: None).process_view for cls in middleware_like(_LOGIN_MIDDLEWARE)]
