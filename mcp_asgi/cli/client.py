@@ -3,11 +3,13 @@
 import asyncio
 import difflib
 import json
+import logging
 import os
 import sys
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, redirect_stdout, suppress
+from contextlib import aclosing, asynccontextmanager, redirect_stdout, suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -42,7 +44,10 @@ def run(
         async with asyncio.timeout(timeout), _connect(target, headers, statuses) as client:
             return await work(client)
 
+    if headers and not targets.is_url(target):
+        raise click.UsageError("--header goes with a URL, which starts with http:// or https://.")
     warnings.simplefilter("ignore", MCPDeprecationWarning)
+    logging.basicConfig(handlers=[display.Notes()])
     try:
         return asyncio.run(connected())
     except Exception as problem:
@@ -59,6 +64,8 @@ def _reason(problem: Exception, statuses: list[int]) -> str:
     reason = str(problem) or type(problem).__name__
     if isinstance(problem, httpx2.TransportError):
         return f"Cannot reach the server: {reason}"
+    if isinstance(problem, httpx2.HTTPStatusError):  # Its text has the URL, which may hold a key.
+        reason = "The server refused"
     if statuses and statuses[-1] == 401:
         return "The server wants a login (401). Pass --header 'Authorization: Bearer <token>'."
     if statuses and statuses[-1] >= 300:
@@ -66,39 +73,38 @@ def _reason(problem: Exception, statuses: list[int]) -> str:
     return reason
 
 
-@asynccontextmanager
-async def _connect(
-    target: str, headers: dict[str, str], statuses: list[int]
-) -> AsyncIterator[Client]:
-    async def note(response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            statuses.append(response.status_code)
+def _connect(target: str, headers: dict[str, str], statuses: list[int]) -> Client:
+    client = partial(Client, elicitation_callback=_ask, logging_callback=_log, log_level="info")
+    if not targets.is_url(target):
+        command = targets.own_command("stdio", target)
+        return client(StdioServerParameters(**command, env=dict(os.environ)))
+    legacy = targets.is_legacy_sse(targets.url(target))
+    return client(_streams(target, headers, legacy, statuses), mode="legacy" if legacy else "auto")
 
-    async with httpx2.AsyncClient(
+
+@asynccontextmanager
+async def _streams(
+    url: str, headers: dict[str, str], legacy: bool, statuses: list[int]
+) -> AsyncIterator[Any]:
+    async def note(response: httpx2.Response) -> None:
+        posted = response.request.method == "POST"
+        if legacy or posted:
+            statuses.append(response.status_code)
+        if legacy and posted and response.is_error:
+            await streams[0].aclose()  # The SDK stops writing, and would leave the call waiting.
+
+    http = httpx2.AsyncClient(
         headers=headers, timeout=httpx2.Timeout(None, connect=30), event_hooks={"response": [note]}
-    ) as http:
-        server: Any
-        if not targets.is_url(target):
-            if headers:
-                raise click.UsageError(
-                    "--header goes with a URL, which starts with http:// or https://."
-                )
-            arguments = ["-m", "mcp_asgi", "stdio", target]
-            server = StdioServerParameters(
-                command=sys.executable, args=arguments, env=dict(os.environ)
-            )
-        elif targets.is_legacy_sse(targets.url(target)):
-            server = sse_client(target, headers)
-        else:
-            server = streamable_http_client(target, http_client=http)
-        async with Client(
-            server,
-            mode="legacy" if targets.is_legacy_sse(target) else "auto",
-            elicitation_callback=_ask,
-            logging_callback=_log,
-            log_level="info",
-        ) as client:
-            yield client
+    )
+    limit = 64 * 2**20  # The SDK's own, of 1 MiB, would lose the result of a tool that has run.
+    if legacy:
+        opening = sse_client(
+            url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit
+        )
+    else:
+        opening = streamable_http_client(url, http_client=http, max_sse_event_size=limit)
+    async with aclosing(http), opening as streams:
+        yield streams
 
 
 def _dump(model: Any) -> Json:

@@ -1,6 +1,7 @@
 """What the commands print for people. A server's text is never read as markup or escapes."""
 
 import json
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,8 +35,19 @@ def plain(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
+def _line(text: str) -> str:
+    return plain(text).replace("\n", "\\n")
+
+
 def note(text: str) -> None:
     _errors.print(Text(plain(text)), soft_wrap=True)
+
+
+class Notes(logging.Handler):
+    """For the SDK's warnings. They quote the server, and their tracebacks quote URLs with keys."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
 
 def listing(found: Json) -> None:
@@ -117,6 +129,6 @@ def paused() -> Iterator[None]:
 def findings(found: list[Json]) -> None:
     for each in found:
         status = click.style(f"{each['status'].upper():4}", fg=_COLOURS[each["status"]])
-        click.echo(f"{status}  {each['topic']:11} {plain(each['detail'])}")
+        click.echo(f"{status}  {each['topic']:11} {_line(each['detail'])}")
         if each["fix"]:
-            click.echo(f"{'':6}{'fix':11} {plain(each['fix'])}")
+            click.echo(f"{'':6}{'fix':11} {each['fix']}")

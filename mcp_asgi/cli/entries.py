@@ -26,14 +26,10 @@ def entry(words: Sequence[str], headers: dict[str, str], bridged: bool) -> tuple
     return _command(words)
 
 
-def _own_command(*arguments: str) -> Json:
-    return {"command": sys.executable, "args": ["-m", "mcp_asgi", *arguments]}
-
-
 def _remote(url: str, headers: dict[str, str], bridged: bool) -> Json:
     if bridged:
         options = [f"--header={name}: {value}" for name, value in headers.items()]
-        return _own_command("bridge", url, *options)
+        return targets.own_command("bridge", url, *options)
     kind = "sse" if targets.is_legacy_sse(url) else "http"
     return {"type": kind, "url": url} | ({"headers": headers} if headers else {})
 
@@ -43,8 +39,8 @@ def _module(target: str) -> tuple[str, Json]:
         name = targets.load(target).name
     place, attribute = targets.split(target)
     if place.endswith(".py"):
-        return name, _own_command("stdio", f"{Path(place).resolve()}:{attribute}")
-    return name, _own_command("stdio", target) | {"env": {"PYTHONPATH": os.getcwd()}}
+        return name, targets.own_command("stdio", f"{Path(place).resolve()}:{attribute}")
+    return name, targets.own_command("stdio", target) | {"env": {"PYTHONPATH": os.getcwd()}}
 
 
 def _command(words: Sequence[str]) -> tuple[str, Json]:

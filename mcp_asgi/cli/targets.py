@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import click
 
 from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.server import Server, as_server
 
 
@@ -29,6 +30,10 @@ def url(target: str) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return target
     raise click.UsageError("Expected a URL such as https://shop.example/mcp.")
+
+
+def own_command(*arguments: str) -> Json:
+    return {"command": sys.executable, "args": ["-m", "mcp_asgi", *arguments]}
 
 
 def split(target: str) -> tuple[str, str]:

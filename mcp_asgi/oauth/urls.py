@@ -11,25 +11,24 @@ _HOST = r"(?-i:\{[a-z_\d]+\}\.)?[\w.-]+|\[[\da-f:]+\]"
 _ORIGIN = re.compile(rf"(https?)://({_HOST})(:\d+)?(?=[/?]|\Z)", re.ASCII | re.I)
 _PATH = re.compile(r"([\w/.~%:@!$&'()*+,;=-]|\{\w+\})*", re.ASCII)
 _PARAMETER = re.compile(r"\{(\w+)\}")
-_LOOPBACK = re.compile(r"([\w.{}-]+\.)?localhost|127(\.\d+){3}|\[::1\]|::1", re.I)
+_LOOPBACK = re.compile(r"([\w.{}-]+\.)?localhost|127(\.\d+){3}|\[::1\]", re.I)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
-def is_loopback(host: str) -> bool:
-    return _LOOPBACK.fullmatch(host) is not None
+def is_secure(url: str) -> bool:
+    """Whether a URL is HTTPS, or stays on this machine."""
+    origin = _ORIGIN.match(url)
+    return bool(origin and (origin[1].lower() == "https" or _LOOPBACK.fullmatch(origin[2])))
 
 
-def check_secure(url: object, what: str, allow_http: bool = False) -> str:
-    """Return what follows the origin of a URL that is HTTPS, or that stays on this machine."""
-    origin = _ORIGIN.match(url) if isinstance(url, str) else None
-    if origin is None or not (origin[1].lower() == "https" or allow_http or is_loopback(origin[2])):
+def check_secure(url: str, what: str, allow_http: bool = False) -> None:
+    if not isinstance(url, str) or not (is_secure(url) or (allow_http and _ORIGIN.match(url))):
         raise ConfigurationError(f"{what} must be an https:// URL, or on loopback, not {url!r}.")
-    return origin.string[origin.end() :]
 
 
 def check_identifier(url: str, what: str, parameters: bool = False) -> str:
-    path = check_secure(url, what)
-    if not _PATH.fullmatch(path) or ("{" in url and not parameters):
+    check_secure(url, what)
+    if not _PATH.fullmatch(_ORIGIN.sub("", url, 1)) or ("{" in url and not parameters):
         raise ConfigurationError(
             f"{what} must be a plain URL, in ASCII and with no query or fragment, not {url!r}."
         )

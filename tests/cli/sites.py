@@ -3,12 +3,20 @@
 import json
 import os
 
-from mcp_asgi import asgi_app, wsgi_app
+from mcp_asgi import Context, asgi_app, wsgi_app
 from mcp_asgi.oauth import OAuth, TokenVerifier
-from tests.stdio.app import mcp
+from tests.stdio.app import build
 
 ORIGIN = os.environ.get("SITE_ORIGIN", "http://127.0.0.1")
 ISSUER = ORIGIN + "/issuer"
+
+mcp = build()
+
+
+@mcp.tool
+def dump(size: int, ctx: Context) -> str:
+    ctx.progress(1)
+    return "x" * size
 
 
 @mcp.middleware

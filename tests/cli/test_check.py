@@ -1,9 +1,14 @@
 """`check`, against a sound deployment and against faults planted in a real nginx."""
 
+import base64
+import itertools
 import json
+import time
+import zlib
 
 import pytest
 
+from tests.cli.stub import head, reply, self_signed, stub
 from tests.harness.processes import free_port, nginx, serve
 
 KEY = ("--header", "Authorization: Bearer key")
@@ -103,3 +108,133 @@ def test_the_report_for_people(command, deployed):
     lines = command("check", deployed.url + "/mcp").stdout.splitlines()
     warning = lines.index("WARN  login       No login is needed to connect.")
     assert "pass auth=" in lines[warning + 1]
+
+
+def refusing(request):
+    return reply(401, {}, "WWW-Authenticate: Bearer")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "trusted", "detail", "fix"),
+    [
+        ({}, False, "self-signed", "SSL_CERT_FILE"),
+        ({"address": "127.0.0.2"}, True, "mismatch", "for this name"),
+        ({"days_left": -1}, True, "expired", "Renew"),
+    ],
+)
+def test_a_bad_certificate(check, tmp_path, monkeypatch, flaw, trusted, detail, fix):
+    certificate = self_signed(tmp_path, **flaw)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with stub(refusing, certificate) as url:
+        faults, found = check(url + "/mcp", *KEY)
+    assert list(found) == ["connection"]
+    assert detail in faults["connection"]["detail"] and fix in faults["connection"]["fix"]
+
+
+def test_the_fix_for_a_private_certificate_works(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate := self_signed(tmp_path)))
+    with stub(refusing, certificate) as url:
+        assert check(url + "/mcp")[1]["connection"]["status"] == "ok"
+        certificate.unlink()
+        assert "SSL_CERT_FILE" in check(url + "/mcp")[0]["connection"]["fix"]
+
+
+def test_the_wrong_scheme(check, deployed, tmp_path):
+    assert "plain HTTP" in check(deployed.url.replace("http:", "https:"))[0]["connection"]["fix"]
+    with stub(refusing, self_signed(tmp_path)) as url:
+        assert "scheme" in check(url.replace("https:", "http:"))[0]["connection"]["fix"]
+
+
+def naming(issuer, seen):
+    def answer(request):
+        seen.append(request)
+        own = f"http://{request.headers['host']}"
+        if request.path == "/metadata":
+            return reply(200, {"resource": own.upper() + "/mcp", "authorization_servers": [issuer]})
+        return reply(401, {}, f'WWW-Authenticate: Bearer resource_metadata="{own}/metadata"')
+
+    return answer
+
+
+def test_an_issuer_with_a_bad_certificate(check, tmp_path):
+    with stub(refusing, self_signed(tmp_path)) as issuer, stub(naming(issuer, [])) as url:
+        faults, _ = check(url + "/mcp")
+    assert list(faults) == ["issuer"] and "SSL_CERT_FILE" in faults["issuer"]["fix"]
+
+
+def test_an_issuer_on_plain_http_is_a_fault_and_is_not_visited(check, monkeypatch):
+    seen = []
+    with stub(naming("http://issuer.invalid", seen)) as url:
+        monkeypatch.setenv("http_proxy", url)  # A visit would come here too.
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert "HTTPS" in check(url + "/mcp")[0]["issuer"]["fix"]
+    assert {each.path for each in seen} == {"/mcp", "/mcp/", "/metadata"}
+
+
+def test_the_issuer_gets_no_credentials(check):
+    seen = []
+    with stub(naming("", seen)) as issuer, stub(naming(issuer, [])) as url:
+        check(url.replace("//", "//ann:hunter2@") + "/mcp", "--header", "X-Key: hunter2")
+    assert seen and not any({"Authorization", "X-Key"} & set(each.headers) for each in seen)
+
+
+def test_a_password_in_the_url_is_a_credential(command):
+    def answer(request):
+        if request.headers["authorization"] != "Basic " + base64.b64encode(b"a@b:hunter2").decode():
+            return refusing(request)
+        if request.command == "GET":
+            return [head(200, "text/event-stream"), b"event: endpoint\ndata: /messages\n\n"]
+        return reply(404, {"jsonrpc": "2.0"})
+
+    with stub(answer) as url:
+        report = command("check", url.replace("//", "//a%40b:hunter2@") + "/mcp").stdout
+    assert f"Clients post to {url}/messages" in report
+    assert "hunter2" not in report and "No login is needed" not in report
+
+
+def test_a_server_cannot_write_lines_of_the_report(command):
+    error = {"error": {"message": "\x1b[2J\nOK    origin      Fine."}}
+    with stub(lambda request: reply(500, error)) as url:
+        report = command("check", url).stdout
+    assert [line[:4] for line in report.splitlines()] == ["FAIL", "    "] and "\x1b" not in report
+
+
+@pytest.mark.parametrize("status", [400, 429])
+def test_a_refusal_for_another_reason_says_nothing_of_the_login(check, status):
+    with stub(lambda request: reply(status, {})) as url:
+        assert check(url)[1]["login"]["status"] == "skip"
+
+
+def trickled(start, chunk):
+    yield start
+    for _ in range(500):
+        time.sleep(0.02)
+        yield chunk
+
+
+def inflating(kind):
+    yield head(200, kind, "Content-Encoding: deflate")
+    packer = zlib.compressobj()
+    for _ in itertools.count():
+        yield packer.compress(b":\n" * 2**20) + packer.flush(zlib.Z_SYNC_FLUSH)
+
+
+@pytest.mark.parametrize(
+    ("answer", "seconds", "detail"),
+    [
+        (lambda _: trickled(b"HTTP/1.0 200 OK\r\nX-Slow: ", b"x"), "0.3", "No answer in time"),
+        (lambda _: trickled(head(200), b" "), "0.3", "No answer in time"),
+        (lambda _: trickled(head(200, "text/event-stream"), b":\n\n"), "0.3", "No answer in time"),
+        (lambda _: inflating("application/json"), "30", "over 1048576 bytes"),
+        (lambda _: inflating("text/event-stream"), "30", "over 1048576 bytes"),
+    ],
+)
+def test_an_answer_without_end(check, answer, seconds, detail):
+    with stub(answer) as url:
+        assert detail in check(url, "--timeout", seconds)[0]["connection"]["detail"]
+
+
+def test_an_answer_of_the_largest_size(check):
+    with stub(lambda _: [head(200), b'{"jsonrpc": "2.0", "result": {}}'.rjust(2**20)]) as url:
+        assert "2026-07-28" in check(url)[1]["versions"]["detail"]

@@ -2,9 +2,11 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
+from tests.cli.stub import head, reply, stub
 from tests.harness.processes import ROOT, Process, free_port
 from tests.harness.wire import MODERN, Wire
 from tests.stdio.peers import APP, COMMAND, OLDER, Child
@@ -64,6 +66,28 @@ def test_call_keeps_progress_and_questions_out_of_its_json(command, deployed, pa
     assert "Delete it?" in asked.stderr
 
 
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/sse"])
+def test_call_takes_a_large_result_from_a_stream(command, deployed, path):
+    assert len(command("call", deployed.url + path, "dump", "size=3000000").stdout) == 3000001
+
+
+def test_a_legacy_server_that_refuses_a_message():
+    def answer(request):
+        if request.command == "POST":
+            yield from reply(403, {})
+            return
+        yield head(200, "text/event-stream")
+        yield b"event: \x1b[2J\ndata: -\n\nevent: endpoint\ndata: /messages?key=hunter2\n\n"
+        for _ in range(600):
+            time.sleep(0.1)
+            yield b":\n\n"
+
+    with stub(answer) as url:
+        done = process("call", url + "/sse", "add", "--timeout=20")
+    assert "\x1b" not in done.stderr and "hunter2" not in done.stderr
+    assert done.returncode == 1 and "HTTP 403" in done.stderr
+
+
 def test_call_draws_a_bar_on_a_terminal(deployed, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
@@ -80,6 +104,8 @@ def test_call_draws_a_bar_on_a_terminal(deployed, monkeypatch):
         (["call", "{url}/mcp", "add", "1"], "Expected name=value"),
         (["call", "{url}/mcp", "nap", "seconds=30", "--timeout=0.3"], "no answer in time"),
         (["list", "{url}/keyed"], "wants a login (401)"),
+        (["list", "{url}/keyed/sse?key=hunter2"], "wants a login (401)"),
+        (["list", "{url}/nothing/sse?key=hunter2"], "HTTP 404"),
         (["list", "{url}/nothing"], "HTTP 404"),
         (["list", "{url}/mcp", "--header", "Bearer hunter2"], "'Name: value'"),
         (["check", "shop.example"], "Expected a URL"),

@@ -118,6 +118,12 @@ def test_junk_is_a_401_and_costs_no_fetch(issuer, text):
     assert (Site(issuer).status(text), issuer.fetches) == (401, 0)
 
 
+@pytest.mark.parametrize("claim", ["nbf", "iat"])
+@pytest.mark.parametrize(("ahead", "status"), [(59, 200), (3600, 401)])
+def test_leeway(issuer, claim, ahead, status):
+    assert Site(issuer).status(issuer.token(RESOURCE, **{claim: time.time() + ahead})) == status
+
+
 def test_algorithms(issuer):
     issuer.add_key("any", RSA, "RS256")
     issuer.add_key("bound", RSA, "RS256", alg="RS256")

@@ -1,53 +1,51 @@
 """`mcp-asgi check`: look at a deployment as clients would, and say how to mend each fault."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from urllib.parse import urljoin, urlsplit
 
 import httpx2
 
 from mcp_asgi.cli.check import access, protocol
-from mcp_asgi.cli.check.probe import Answer, Finding, Headers, Probe, stateless
+from mcp_asgi.cli.check.probe import BUSY, FAILURES, Answer, Finding, Probe, stateless, unanswered
 from mcp_asgi.cli.targets import is_legacy_sse
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_BUSY = "Look in the logs of the app and its proxy, or raise --timeout."
+from mcp_asgi.oauth.urls import is_secure
 
 Check = Callable[[Probe], Iterator[Finding]]
 
 
-def examine(url: str, credentials: Headers, seconds: float) -> Iterator[Finding]:
-    probe = Probe(url, credentials, seconds)
-    with probe.http:
+def examine(url: str, credentials: dict[str, str], seconds: float) -> Iterator[Finding]:
+    try:
+        tls = httpx2.create_ssl_context()
+    except OSError as error:
+        detail = f"The trusted certificates cannot be read: {error}"
+        yield Finding("fail", "connection", detail, "Check SSL_CERT_FILE.")
+        return
+    try:
+        with closing(Probe(url, credentials, seconds, tls)) as probe:
+            yield from _findings(probe)
+    except FAILURES as error:
+        yield unanswered("connection", error)
+
+
+def _findings(probe: Probe) -> Iterator[Finding]:
+    first = probe.post(stateless("server/discover"))
+    if fault := _fault(probe.url, first):
+        yield fault
+        return
+    yield _reached(probe.url)
+    refused = first.status in (401, 403)
+    checks: dict[str, Check] = {"redirects": _twin, "login": access.login, "origin": access.origin}
+    if not refused:
+        checks |= {"versions": protocol.revisions, "streaming": protocol.streaming}
+        checks["legacy SSE"] = protocol.legacy_sse
+    for topic, check in checks.items():
         try:
-            first = probe.post(stateless("server/discover"))
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            yield _unreachable(error)
-            return
-        if fault := _fault(url, first):
-            yield fault
-            return
-        yield _reached(url)
-        checks: dict[str, Check] = {"redirects": _twin, "login": access.login}
-        checks["origin"] = access.origin
-        if first.status not in (401, 403):
-            checks |= {"versions": protocol.revisions, "streaming": protocol.streaming}
-            checks["legacy SSE"] = protocol.legacy_sse
-        for topic, check in checks.items():
-            try:
-                yield from check(probe)
-            except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-                yield Finding("fail", topic, f"A request failed: {error!r}", _BUSY)
-        if first.status in (401, 403):
-            yield _refused(probe, first)
-
-
-def _unreachable(error: Exception) -> Finding:
-    fix = "Check the host and the port, and that the server is running."
-    if "CERTIFICATE" in str(error).upper():
-        fix = "Serve a certificate for this name with its whole chain, or set SSL_CERT_FILE."
-    elif isinstance(error, httpx2.ReadTimeout):
-        fix = _BUSY
-    return Finding("fail", "connection", f"No answer: {str(error) or repr(error)}", fix)
+            yield from check(probe)
+        except FAILURES as error:
+            yield unanswered(topic, error)
+    if refused:
+        yield _refused(probe, first)
 
 
 def _fault(url: str, answer: Answer) -> Finding | None:
@@ -55,7 +53,7 @@ def _fault(url: str, answer: Answer) -> Finding | None:
     if 300 <= answer.status < 400:
         return _redirect(url, answer)
     if answer.status >= 500 and "jsonrpc" not in answer.body:
-        fix = "The app is down or failing, or the proxy has the wrong address for it. " + _BUSY
+        fix = "The app is down or failing, or the proxy has the wrong address for it. " + BUSY
         return Finding("fail", "connection", f"The answer is {answer}.", fix)
     if answer.status in (200, 404, 405) and "jsonrpc" not in answer.body and not is_legacy_sse(url):
         fix = "Check the path, and that the proxy passes it on with its prefix, POST included."
@@ -73,8 +71,7 @@ def _redirect(url: str, answer: Answer) -> Finding:
 
 
 def _reached(url: str) -> Finding:
-    parts = urlsplit(url)
-    if parts.scheme == "http" and parts.hostname not in _LOOPBACK:
+    if not is_secure(url):
         return Finding("warn", "connection", "Credentials travel in the clear.", "Serve HTTPS.")
     return Finding("ok", "connection", "The endpoint answers.")
 

@@ -5,10 +5,18 @@ Credentials never go to a URL that the server has named.
 
 import re
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
-from mcp_asgi.cli.check.probe import Finding, Probe, initialize, same_origin, stateless
-from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.cli.check.probe import (
+    FAILURES,
+    Answer,
+    Finding,
+    Probe,
+    initialize,
+    same_origin,
+    stateless,
+    unanswered,
+)
+from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.versions import POLLING
 
 _STRANGER = "https://stranger.invalid"
@@ -22,6 +30,8 @@ def login(probe: Probe) -> Iterator[Finding]:
     if answer.status == 403 or 300 <= answer.status < 400:
         fix = "Answer 401 with WWW-Authenticate, which is what makes a client log in."
         yield Finding("fail", "login", f"A caller with no credentials gets {answer}.", fix)
+    elif answer.status != 401 and not _is_served(answer):
+        yield Finding("skip", "login", f"It cannot be told from {answer}.")
     elif answer.status != 401:
         fix = "If that is not meant, pass auth= when mounting."
         yield Finding("warn", "login", "No login is needed to connect.", fix)
@@ -36,6 +46,11 @@ def login(probe: Probe) -> Iterator[Finding]:
         yield from _resource(probe, metadata[1])
 
 
+def _is_served(answer: Answer) -> bool:
+    """An older server's answer to a method that it does not know is an error, but is its own."""
+    return answer.status < 300 or (answer.status < 429 and "jsonrpc" in answer.body)
+
+
 def _resource(probe: Probe, url: str) -> Iterator[Finding]:
     if not same_origin(url, probe.url):
         detail = f"The challenge points away from this origin, to {url}"
@@ -46,7 +61,7 @@ def _resource(probe: Probe, url: str) -> Iterator[Finding]:
     if answer.status != 200 or not isinstance(resource, str):
         fix = "Have the proxy pass this path on, with no login. Rules on dot files often block it."
         yield Finding("fail", "metadata", f"{url} gets {answer}.", fix)
-    elif not (probe.url.partition("?")[0] + "/").startswith(resource.rstrip("/") + "/"):
+    elif not _covers(resource, probe.url):
         detail = f"It describes {resource}, so clients will reject it for this URL."
         yield Finding("fail", "metadata", detail, _PUBLIC_URL)
     elif not issuers or not isinstance(issuers, list):
@@ -56,8 +71,18 @@ def _resource(probe: Probe, url: str) -> Iterator[Finding]:
         yield _issuer(probe, str(issuers[0]))
 
 
+def _covers(resource: str, url: str) -> bool:
+    return (urls.canonical(url.partition("?")[0]) + "/").startswith(urls.canonical(resource) + "/")
+
+
 def _issuer(probe: Probe, issuer: str) -> Finding:
-    found = _issuer_metadata(probe, issuer)
+    if not urls.is_secure(issuer):
+        return Finding("fail", "issuer", f"{issuer} is no https:// URL.", "Serve it over HTTPS.")
+    bodies = (probe.fetch("GET", url, {}).body for url in urls.discovery(issuer))
+    try:
+        found = next((body for body in bodies if "issuer" in body), None)
+    except FAILURES as error:
+        return unanswered("issuer", error)
     if found is None:
         fix = "Check the issuer's URL, and turn on its OAuth or OpenID discovery."
         return Finding("fail", "issuer", f"{issuer} publishes no metadata.", fix)
@@ -68,19 +93,6 @@ def _issuer(probe: Probe, issuer: str) -> Finding:
         fix = "Turn on PKCE there. Clients refuse to go on without it."
         return Finding("fail", "issuer", f"{issuer} does not advertise PKCE with S256.", fix)
     return Finding("ok", "issuer", f"{issuer} publishes its metadata, with PKCE.")
-
-
-def _issuer_metadata(probe: Probe, issuer: str) -> Json | None:
-    parts = urlsplit(issuer)
-    root, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
-    for url in (
-        f"{root}/.well-known/oauth-authorization-server{path}",
-        f"{root}/.well-known/openid-configuration{path}",
-        f"{root}{path}/.well-known/openid-configuration",
-    ):
-        if "issuer" in (found := probe.fetch("GET", url, {}).body):
-            return found
-    return None
 
 
 def origin(probe: Probe) -> Iterator[Finding]:

@@ -1,18 +1,31 @@
 """Requests to the deployment under examination, each bounded in time and size."""
 
+import asyncio
+import base64
 import json
-import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from ssl import SSLContext
 from typing import Any, Literal, NamedTuple
 
 import httpx2
 
-from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.testing import wire
+from mcp_asgi.testing.channels import Headers
 
+FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError)
+BUSY = "Look in the logs of the app and its proxy, or raise --timeout."
 _MAX_BYTES = 2**20
-Headers = dict[str, str]
+# By a part of the error's text. The first that fits counts.
+_FIXES = {
+    "expired": "Renew the certificate, and check this machine's clock.",
+    "certificate": "Serve a certificate for this name with its whole chain, or set SSL_CERT_FILE.",
+    "ssl": "Check that this port speaks TLS 1.2 or later, and not plain HTTP.",
+    "bytes": "Check the path.",
+    "": "Check the scheme, host and port, that the server is running, "
+    "and that it asks for no client certificate.",
+}
 
 
 class Finding(NamedTuple):
@@ -22,17 +35,31 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
+def unanswered(topic: str, error: Exception) -> Finding:
+    if isinstance(error, TimeoutError):
+        return Finding("fail", topic, "No answer in time.", f"Check the host and the port. {BUSY}")
+    reason = str(error) or type(error).__name__
+    fix = next(fix for part, fix in _FIXES.items() if part in reason.lower())
+    return Finding("fail", topic, f"No answer: {reason}", fix)
+
+
 class Answer:
     """A response, whose body is read on demand."""
 
-    def __init__(self, response: httpx2.Response, seconds: float) -> None:
+    def __init__(self, response: httpx2.Response, wait: Callable[[Awaitable[Any]], Any]) -> None:
         self.status = response.status_code
         self.headers = response.headers
-        self.is_stream = self.headers.get("content-type", "").startswith("text/event-stream")
+        self._kind = self.headers.get("content-type", "no content")
+        self.is_stream = self._kind.startswith("text/event-stream")
         self.body: Json = {}
-        self._seconds = seconds
-        self._chunks = response.iter_bytes()
-        self._unread = b""
+        self._wait = wait
+        self._bounded = httpx2.Response(
+            self.status,
+            headers={"content-type": self._kind},
+            content=_bounded(response),
+            request=response.request,
+        )
+        self._events = aiter(httpx2.EventSource(self._bounded))
 
     @property
     def result(self) -> Json | None:
@@ -43,38 +70,27 @@ class Answer:
         return _object(self.body.get("error"))
 
     def __str__(self) -> str:
-        reason = self.error.get("message") or self.headers.get("content-type", "no content")
-        return f"HTTP {self.status} ({str(reason)[:200]})"
+        return f"HTTP {self.status} ({str(self.error.get('message') or self._kind)[:200]})"
 
     def read(self) -> "Answer":
-        """Read a JSON body, or a stream's first event."""
-        if self.is_stream:
-            text = self.event()
-        else:
-            deadline = time.monotonic() + self._seconds
-            while self._more(deadline):
-                pass
-            text = self._unread.decode(errors="replace")
+        """Read a JSON body, or a stream's next event."""
+        text = self.event() if self.is_stream else self._wait(self._bounded.aread())
+        self.body = {}
         with suppress(ValueError, RecursionError):
             self.body = _object(json.loads(text))
         return self
 
     def event(self) -> str:
         """Return the next event's data, or nothing at the stream's end."""
-        deadline = time.monotonic() + self._seconds
-        while b"\n" in self._unread or self._more(deadline):
-            if b"\n" in self._unread:
-                line, self._unread = self._unread.split(b"\n", 1)
-                if line.startswith(b"data:") and line[5:].strip():
-                    return line[5:].strip().decode(errors="replace")
-        return ""
+        return str(self._wait(anext((each.data async for each in self._events if each.data), "")))
 
-    def _more(self, deadline: float) -> bool:
-        if time.monotonic() > deadline:  # Heartbeats would keep the socket's own timeout away.
-            raise httpx2.ReadTimeout("timed out")
-        chunk = next(self._chunks, b"")
-        self._unread += chunk
-        return bool(chunk) and len(self._unread) < _MAX_BYTES
+
+async def _bounded(response: httpx2.Response) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.aiter_bytes():
+        if (size := size + len(chunk)) > _MAX_BYTES:
+            raise ValueError(f"the body is over {_MAX_BYTES} bytes.")
+        yield chunk
 
 
 def _object(value: Any) -> Json:
@@ -82,20 +98,37 @@ def _object(value: Any) -> Json:
 
 
 class Probe:
-    def __init__(self, url: str, credentials: Headers, seconds: float) -> None:
-        self.url = url
+    def __init__(self, url: str, credentials: Headers, seconds: float, tls: SSLContext) -> None:
+        given = httpx2.URL(url)
+        if given.userinfo:  # Left in the URL, it would be printed, and sent with every request.
+            pair = base64.b64encode(f"{given.username}:{given.password}".encode()).decode()
+            credentials = {"Authorization": f"Basic {pair}"} | credentials
+        self.url = str(given.copy_with(userinfo=b""))
         self.credentials = credentials
         self.seconds = seconds
-        self.http = httpx2.Client(timeout=seconds)
+        self._http = httpx2.AsyncClient(timeout=None, verify=tls)
+        self._runner = asyncio.Runner()
+
+    def close(self) -> None:
+        with self._runner:
+            self._wait(self._http.aclose())
+
+    def _wait(self, work: Awaitable[Any]) -> Any:
+        """On a loop, since heartbeats or a trickle would keep a socket's own timeout away."""
+        return self._runner.run(asyncio.wait_for(work, self.seconds))
 
     @contextmanager
     def open(
         self, method: str, url: str, headers: Headers, body: Json | None = None
     ) -> Iterator[Answer]:
         """Send exactly these headers. Redirects are not followed."""
-        self.http.cookies.clear()
-        with self.http.stream(method, url, headers=headers, json=body) as response:
-            yield Answer(response, self.seconds)
+        self._http.cookies.clear()
+        request = self._http.build_request(method, url, headers=headers, json=body)
+        response = self._wait(self._http.send(request, stream=True))
+        try:
+            yield Answer(response, self._wait)
+        finally:
+            self._wait(response.aclose())
 
     def fetch(self, method: str, url: str, headers: Headers, body: Json | None = None) -> Answer:
         with self.open(method, url, headers, body) as answer:
@@ -106,22 +139,16 @@ class Probe:
         return self.fetch("POST", url or self.url, headers | self.credentials | extra, body)
 
 
-def message(method: str, params: Json, headers: Headers | None = None) -> tuple[Headers, Json]:
-    accept = {"Accept": "application/json, text/event-stream"}
-    return accept | (headers or {}), {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+def message(method: str, params: Json, headers: Headers) -> tuple[Headers, Json]:
+    return wire.ACCEPT | headers, {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
 
 def stateless(method: str, **params: Any) -> tuple[Headers, Json]:
-    meta = {versions.VERSION_KEY: versions.STATELESS, versions.CAPABILITIES_KEY: {}}
-    headers = {"MCP-Protocol-Version": versions.STATELESS, "Mcp-Method": method}
-    return message(method, params | {"_meta": meta}, headers)
+    return message(method, *wire.stateless(method, params, {}))
 
 
 def initialize(version: str) -> tuple[Headers, Json]:
-    info = {"name": "mcp-asgi check", "version": "1"}
-    return message(
-        "initialize", {"protocolVersion": version, "capabilities": {}, "clientInfo": info}
-    )
+    return message("initialize", wire.hello("mcp-asgi check", version, {}), {})
 
 
 def same_origin(one: str, other: str) -> bool:

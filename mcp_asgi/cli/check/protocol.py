@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from urllib.parse import urljoin, urlsplit
 
-import httpx2
-
 from mcp_asgi.cli.check.probe import (
     Answer,
     Finding,
@@ -69,7 +67,7 @@ def streaming(probe: Probe) -> Iterator[Finding]:
     try:
         with probe.open("POST", probe.url, headers | probe.credentials, body) as answer:
             answer.read()
-    except httpx2.ReadTimeout:
+    except TimeoutError:
         yield _held("streaming", probe)
         return
     acknowledged = answer.body.get("params")
@@ -99,7 +97,7 @@ def legacy_sse(probe: Probe) -> Iterator[Finding]:
                 yield Finding("fail", "legacy SSE", f"GET gets {stream}.", "Check the path.")
             else:
                 yield Finding("skip", "legacy SSE", f"Not offered: HTTP {stream.status}.")
-    except httpx2.ReadTimeout:
+    except TimeoutError:
         yield _held("legacy SSE", probe)
 
 
