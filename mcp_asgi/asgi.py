@@ -5,6 +5,7 @@ to send events while the handler runs, and one to notice a disconnect.
 """
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import aclosing
 from functools import lru_cache
@@ -41,132 +42,145 @@ def split_path(scope: Scope) -> tuple[str, str]:
 
 
 async def read_body(receive: Receive, limit: int) -> bytes:
-    chunks, size = [], 0
-    while True:
+    chunks, size, more = [], 0, True
+    while more:
         message = await receive()
         if message["type"] != "http.request":
             raise Disconnected
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
+        chunks.append(chunk := message.get("body", b""))
+        size, more = size + len(chunk), message.get("more_body", False)
         if size > limit:
             raise TooLarge(limit)
-        if not message.get("more_body"):
-            return b"".join(chunks)
+    return b"".join(chunks)
 
 
-class Watch:
-    """Waits for a disconnect. It costs a task, so it starts only once a request takes a while."""
+class Watched(ABC):
+    """Waits for a disconnect. That costs a task, so it starts only once a request takes a while."""
 
-    __slots__ = ("_ended", "_loop", "_receive", "_task")
+    _loop: asyncio.AbstractEventLoop
+    _receive: Receive
+    _watcher: asyncio.Task[None] | None = None
+    _closed = False
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, receive: Receive) -> None:
-        self._loop = loop
-        self._receive = receive
-        self._task: asyncio.Task[None] | None = None
-        self._ended = False
+    @abstractmethod
+    def disconnect(self) -> None: ...
 
-    def start(self, on_disconnect: Callable[[], None]) -> None:
+    def look(self, _: object = None) -> None:
         """Safe from any thread, and more than once."""
-        if self._task is None:
-            soon(self._loop, self._start, on_disconnect)
+        if self._watcher is None:
+            soon(self._loop, self._start_watching)
 
-    def _start(self, on_disconnect: Callable[[], None]) -> None:
-        async def watch() -> None:
-            while (await self._receive())["type"] != "http.disconnect":
-                pass
-            on_disconnect()
+    def _start_watching(self) -> None:
+        if self._watcher is None and not self._closed:
+            self._watcher = self._loop.create_task(self._watch())
 
-        if self._task is None and not self._ended:
-            self._task = self._loop.create_task(watch())
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.disconnect()
 
-    def end(self) -> None:
-        self._ended = True
-        if self._task is not None:
-            self._task.cancel()
+    def close(self) -> None:
+        self._closed = True
+        if self._watcher is not None:
+            self._watcher.cancel()
 
 
-class AsgiExchange(Exchange):
+class AsgiExchange(Exchange, Watched):
     added_headers: Iterable[tuple[bytes, bytes]] = ()  # The host's own, such as cookies.
     _sender: asyncio.Task[None] | None = None
-    _closed = False
 
     def __init__(
         self, caller: Caller, route: str, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        super().__init__(caller, route)
+        self.caller = caller
+        self.route = route
         self.method = scope["method"]
-        self.scheme = scope.get("scheme", "http")
-        self.path = "".join(split_path(scope))
-        self.query = scope.get("query_string", b"").decode("latin-1")
-        self.address = (scope.get("client") or ("",))[0]
+        self.path = "".join(split_path(scope)) if scope.get("root_path") else scope["path"]
         self.headers = headers_of(scope)
+        self._scope = scope
         self._receive = receive
         self._send = send
         self._loop = asyncio.get_running_loop()
-        self._watch = Watch(self._loop, receive)
 
-    def read(self, limit: int) -> Awaitable[bytes]:  # type: ignore[override]
+    look = Watched.look
+
+    @property
+    def scheme(self) -> str:
+        return str(self._scope.get("scheme", "http"))
+
+    @property
+    def query(self) -> str:
+        return str(self._scope.get("query_string", b""), "latin-1")
+
+    @property
+    def address(self) -> str:
+        return str((self._scope.get("client") or ("",))[0])
+
+    def read(self, limit: int) -> Awaitable[bytes]:
         return read_body(self._receive, limit)
 
     async def acknowledge(self, reply: Reply) -> None:
         super().begin(reply)
-        await self._start(reply, whole=True)
-        await self._write(reply.body, more=False)
+        await self._send_whole(reply)
         self._closed = True
 
     def begin(self, head: Reply) -> None:
         super().begin(head)
         soon(self._loop, self._start_sending)
 
-    def look(self, _: object = None) -> None:
-        self._watch.start(self.disconnect)
-
     def _start_sending(self) -> None:
         if self._sender is None and not self._closed:
-            self._sender = self._loop.create_task(self._send_written())
+            assert self.head is not None
+            self._sender = self._loop.create_task(self._relay(self.written(), self.head))
 
-    async def _send_written(self) -> None:
-        assert self.head is not None
-        await self._start(self.head, whole=False)
-        await self._relay(self.written())
-
-    async def send_reply(self, reply: Reply) -> None:
+    def send_reply(self, reply: Reply) -> Awaitable[None]:
         """Send the reply, or the rest of it."""
+        if self.head is None and reply.stream is None:
+            return self._send_whole(reply)
+        return self._send_stream(reply)
+
+    async def _send_whole(self, reply: Reply) -> None:
+        start = self._start(reply)
+        if reply.status != 204 and "Content-Length" not in reply.headers:
+            start["headers"].append((b"content-length", b"%d" % len(reply.body)))
+        try:
+            await self._send(start)
+            await self._send({"type": "http.response.body", "body": reply.body})
+        except OSError:
+            self.disconnect()
+
+    async def _send_stream(self, reply: Reply) -> None:
         if self._closed:
             return
-        if self.head is not None:
+        if self.head is None:
+            await self._try(self._start(reply))
+            await self._write(reply.body)
+        else:
             self._start_sending()
             self.outbox.put(reply.body)
             self.outbox.close()
             assert self._sender is not None
             await self._sender
-        else:
-            await self._start(reply, whole=reply.stream is None)
-            if reply.stream is None:
-                await self._write(reply.body, more=False)
-                return
-            await self._write(reply.body)
         if reply.stream is not None:
             self.look()
             await self._relay(reply.stream)
         await self._write(b"", more=False)
 
     def close(self) -> None:
-        self._closed = True
-        self._watch.end()
+        super().close()
         if self._sender is not None:
             self._sender.cancel()
 
-    async def _relay(self, chunks: Chunks) -> None:
+    async def _relay(self, chunks: Chunks, head: Reply | None = None) -> None:
         async with aclosing(chunks):
+            if head is not None:
+                await self._try(self._start(head))
             async for chunk in chunks:
                 await self._write(chunk)
 
-    def _start(self, reply: Reply, whole: bool) -> Awaitable[None]:
-        headers = raw_headers(reply, whole) + list(self.added_headers)
-        return self._try(
-            {"type": "http.response.start", "status": reply.status, "headers": headers}
-        )
+    def _start(self, reply: Reply) -> Scope:
+        headers = [*map(_raw_header, reply.headers.items()), *self.added_headers]
+        return {"type": "http.response.start", "status": reply.status, "headers": headers}
 
     def _write(self, body: bytes, more: bool = True) -> Awaitable[None]:
         return self._try({"type": "http.response.body", "body": body, "more_body": more})
@@ -181,13 +195,6 @@ class AsgiExchange(Exchange):
 @lru_cache(64)
 def _raw_header(header: tuple[str, str]) -> tuple[bytes, bytes]:
     return header[0].lower().encode(), header[1].encode("latin-1")
-
-
-def raw_headers(reply: Reply, whole: bool) -> RawHeaders:
-    headers = list(map(_raw_header, reply.headers.items()))
-    if whole and reply.status != 204 and "Content-Length" not in reply.headers:
-        headers.append((b"content-length", b"%d" % len(reply.body)))
-    return headers
 
 
 def asgi_app(

@@ -48,14 +48,24 @@ class EnvironHeaders:
 
 class WsgiExchange(Exchange):
     def __init__(self, caller: Caller, route: str, environ: Environ, path: str) -> None:
-        super().__init__(caller, route)
-        self.environ = environ
+        self.caller = caller
+        self.route = route
         self.method = environ["REQUEST_METHOD"]
-        self.scheme = environ.get("wsgi.url_scheme", "http")
         self.path = path
-        self.query = environ.get("QUERY_STRING", "")
-        self.address = environ.get("REMOTE_ADDR", "")
         self.headers = EnvironHeaders(environ)
+        self.environ = self._variables = environ
+
+    @property
+    def scheme(self) -> str:
+        return str(self._variables.get("wsgi.url_scheme", "http"))
+
+    @property
+    def query(self) -> str:
+        return str(self._variables.get("QUERY_STRING", ""))
+
+    @property
+    def address(self) -> str:
+        return str(self._variables.get("REMOTE_ADDR", ""))
 
     async def read(self, limit: int) -> bytes:
         assert self.environ is not None

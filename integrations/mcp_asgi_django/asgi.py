@@ -22,7 +22,8 @@ from django.core.handlers.base import BaseHandler
 from django.http import HttpResponseBase
 from django.urls import Resolver404, URLResolver, get_resolver, set_script_prefix
 
-from mcp_asgi.asgi import Receive, Scope, Watch, read_body, split_path
+from mcp_asgi.asgi import Receive, Scope, Watched, read_body, split_path
+from mcp_asgi.protocol.headers import exceeds
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import soon
 from mcp_asgi.transports.endpoint import Endpoint
@@ -66,8 +67,7 @@ class _Handler(ASGIHandler):
 
 async def _bounded_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     """For a body over the limit, return just enough for the endpoint to refuse it."""
-    length = dict(scope["headers"]).get(b"content-length", b"")
-    if length.isdigit() and (len(length) > 18 or int(length) > limit):
+    if exceeds(dict(scope["headers"]).get(b"content-length", b"").decode("latin-1"), limit):
         return b""
     try:
         return await read_body(receive, limit)
@@ -75,7 +75,7 @@ async def _bounded_body(scope: Scope, receive: Receive, limit: int) -> bytes:
         return bytes(limit + 1)
 
 
-class _Run:
+class _Run(Watched):
     """One request: its synchronous part on one thread, and its sending on the loop."""
 
     def __init__(self, handler: _Handler, scope: Scope, receive: Receive) -> None:
@@ -85,16 +85,13 @@ class _Run:
         self._response: asyncio.Future[HttpResponseBase] = self._loop.create_future()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         self._exchange: DjangoExchange | None = None
-        self._watch = Watch(self._loop, receive)
+        self._receive = receive
 
     def attach(self, exchange: DjangoExchange) -> asyncio.AbstractEventLoop:
         self._exchange = exchange
         return self._loop
 
-    def look(self) -> None:
-        self._watch.start(self._disconnect)
-
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
         if self._exchange is not None:
             self._exchange.disconnect()
 
@@ -108,8 +105,8 @@ class _Run:
             if response.streaming:
                 await asyncio.shield(self.finished)
         finally:
-            self._watch.end()
-            self._disconnect()
+            self.close()
+            self.disconnect()
             self._exchange = None  # Breaks a cycle, so that the request is freed at once.
 
     def _on_thread(self, body: bytes) -> None:

@@ -37,9 +37,12 @@ class DjangoExchange(WsgiExchange):
         super().__init__(
             DjangoCaller(request, path_params, loop), route, request.META, request.path
         )
-        self.scheme = request.scheme
         if on_asgi:
             self.environ = None
+
+    @property
+    def scheme(self) -> str:
+        return str(self._request.scheme)
 
     def _attach(self) -> asyncio.AbstractEventLoop | None:
         """Return the server's loop, and arrange to hear of a disconnect.

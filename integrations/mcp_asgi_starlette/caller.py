@@ -19,8 +19,8 @@ from mcp_asgi.transports.endpoint import decorate
 
 class StarletteCaller(Caller):
     def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self.path_params = request.path_params
+        self.request = request
+        self.path_params = request.scope.get("path_params", {})
 
     @property
     def user(self) -> Any:

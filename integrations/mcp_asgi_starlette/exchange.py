@@ -1,14 +1,14 @@
 """Starlette's request and response."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import isawaitable
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mcp_asgi.asgi import AsgiExchange, Receive, Scope, Send
-from mcp_asgi.transports.endpoint import Endpoint
+from mcp_asgi.asgi import AsgiExchange, Receive, Scope, Send, read_body
+from mcp_asgi.transports.endpoint import Endpoint, decorate
 from mcp_asgi.transports.exchange import Reply, TooLarge
 from mcp_asgi_starlette.caller import StarletteCaller
 
@@ -22,11 +22,10 @@ class StarletteExchange(AsgiExchange):
 
     async def read(self, limit: int) -> bytes:
         request = self.caller.request
-        if hasattr(request, "_body"):  # A guard has read it.
-            if len(request._body) > limit:
-                raise TooLarge(limit)
-        else:
-            request._body = await super().read(limit)
+        if not hasattr(request, "_body"):  # Else a guard has read it.
+            request._body = await read_body(self._receive, limit)
+        elif len(request._body) > limit:
+            raise TooLarge(limit)
         return request._body  # type: ignore[no-any-return]
 
     def validated_host(self) -> str | None:
@@ -78,6 +77,11 @@ async def guarded_response(
     return ReplyResponse(exchange, reply)
 
 
-async def answer(endpoint: Endpoint, request: Request) -> Response:
-    exchange = request.scope[EXCHANGE]
-    return ReplyResponse(exchange, await endpoint.handle(exchange))
+def guarded_view(endpoint: Endpoint, guards: Sequence[Any]) -> Callable[[Request], Any]:
+    """The endpoint as a view inside its decorators."""
+
+    async def view(request: Request) -> Response:
+        exchange = request.scope[EXCHANGE]
+        return ReplyResponse(exchange, await endpoint.handle(exchange))
+
+    return decorate(view, guards)

@@ -17,9 +17,9 @@ from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.signature import Signature
-from mcp_asgi.transports.endpoint import METHODS, Endpoint, decorate
+from mcp_asgi.transports.endpoint import METHODS, Endpoint
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, answer, guarded_response
+from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, guarded_response, guarded_view
 
 logger = logging.getLogger("mcp_asgi")
 
@@ -37,11 +37,7 @@ _OWN = [
 def add_routes(router: Any, endpoint: Endpoint) -> None:
     """Add API routes, as only those get the dependencies of the app and of its routers."""
     dependencies = [guard for guard in endpoint.guards if isinstance(guard, params.Depends)]
-
-    async def inner(request: Request) -> Response:
-        return await answer(endpoint, request)
-
-    guarded = decorate(inner, [g for g in endpoint.guards if not isinstance(g, params.Depends)])
+    guarded = guarded_view(endpoint, [each for each in endpoint.guards if each not in dependencies])
 
     async def view(
         mcp_request: Request, mcp_response: Response, mcp_tasks: BackgroundTasks, **found: Any

@@ -5,14 +5,13 @@ from typing import Any, Unpack
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route, Router
 
 from mcp_asgi.asgi import Receive, Scope, Send
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions, decorate
+from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, answer, guarded_response
+from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, guarded_response, guarded_view
 
 
 def mount(
@@ -35,11 +34,7 @@ def mount(
         from mcp_asgi_starlette.fastapi import add_routes
 
         return add_routes(router, endpoint)
-
-    async def inner(request: Request) -> Response:
-        return await answer(endpoint, request)
-
-    guarded = decorate(inner, endpoint.guards)
+    guarded = guarded_view(endpoint, endpoint.guards)
     for each, route, name in endpoint.routes():
         router.routes.append(
             Route(each, _App(endpoint, route, guarded), methods=METHODS, name=name)
@@ -56,11 +51,15 @@ class _App:
         self._guarded = guarded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive, send)
+        endpoint, request = self._endpoint, Request(scope, receive, send)
         exchange = StarletteExchange(StarletteCaller(request), self._route, scope, receive, send)
         scope[EXCHANGE] = exchange
         try:
-            response = await guarded_response(self._endpoint, request, self._guarded)
-            await response(scope, receive, send)
+            if endpoint.guards or endpoint.login:
+                response = await guarded_response(endpoint, request, self._guarded)
+                await response(scope, receive, send)
+            else:  # Nobody is there to see a Starlette response.
+                reply = endpoint.screen(exchange) or await endpoint.handle(exchange)
+                await exchange.send_reply(reply)
         finally:
             scope.pop(EXCHANGE).close()

@@ -28,27 +28,6 @@ NOTHING = (b"", b"null", b"[]", b'""')
 _LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
 
 
-class Message(Struct):
-    """A request, a notification or a response, before its fields are checked."""
-
-    jsonrpc: Any = None
-    id: Any = UNSET
-    method: Any = UNSET
-    params: Raw = Raw()
-    result: Raw = Raw()
-    error: Any = None
-
-    @property
-    def is_request(self) -> bool:
-        return self.method is not UNSET and self.id is not UNSET
-
-    @property
-    def reply_id(self) -> RequestId | None:
-        """The id to put in an error about this message. A response's is ours, not the client's."""
-        is_response = self.method is UNSET and (self.result or self.error is not None)
-        return self.id if is_id(self.id) and not is_response else None
-
-
 class Reference(Struct):
     type: str
     name: str | None = None
@@ -93,7 +72,46 @@ class Params(Struct, rename="camel"):
     request_id: RequestId | None = None
 
 
-_decode_body = msgspec.json.Decoder(Message | list[Message]).decode
+class Message(Struct):
+    """A request, a notification or a response. Pass it to `check` before using it."""
+
+    jsonrpc: Any = None
+    id: Any = UNSET
+    method: Any = UNSET
+    params: Params = field(default_factory=Params)
+    result: Raw = Raw()
+    error: Any = None
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not UNSET and self.id is not UNSET
+
+    @property
+    def reply_id(self) -> RequestId | None:
+        """The id to put in an error about this message. A response's is ours, not the client's."""
+        is_response = self.method is UNSET and (self.result or self.error is not None)
+        return self.id if is_id(self.id) and not is_response else None
+
+
+class _Envelope(Message):
+    """A message whose parameters are unread, so that an error about them can carry its id."""
+
+    params: Raw = Raw()  # type: ignore[assignment]
+
+
+class _Notification(Struct, tag_field="jsonrpc", tag="2.0"):
+    method: str
+    params: Json
+
+
+class _Response(Struct, tag_field="jsonrpc", tag="2.0"):
+    id: RequestId
+    result: Json
+
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_decode_messages = msgspec.json.Decoder(Message | list[Message]).decode
+_decode_envelopes = msgspec.json.Decoder(_Envelope | list[_Envelope]).decode
 _decode_params = msgspec.json.Decoder(Params).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -105,7 +123,11 @@ def is_id(value: object) -> bool:
 def parse(body: bytes) -> Message | list[Message]:
     """Read one message, or a batch."""
     try:
-        return _decode_body(body.removeprefix(codecs.BOM_UTF8))
+        return _decode_messages(body)
+    except _UNREADABLE:
+        pass
+    try:
+        return _decode_envelopes(body.removeprefix(codecs.BOM_UTF8))  # type: ignore[return-value]
     except msgspec.ValidationError as error:
         raise _invalid(f"a message is a JSON object. {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -114,25 +136,26 @@ def parse(body: bytes) -> Message | list[Message]:
         raise McpError(PARSE_ERROR, "Parse error: nested too deeply", status=400) from None
 
 
-def check(message: Message) -> Params:
-    """Check a message's envelope, and return its parameters."""
+def check(message: Message) -> None:
     if message.jsonrpc != "2.0":
         raise _invalid('"jsonrpc" must be "2.0"')
     if message.method is UNSET:
         if not message.result and message.error is None:
             raise _invalid('a message needs a "method", a "result" or an "error"')
-        return Params()
+        message.params = Params()
+        return
     if type(message.method) is not str:
         raise _invalid('"method" must be a string')
     if message.id is not UNSET and not is_id(message.id):
         raise _invalid(f'"id" must be an integer, or a string of up to {MAX_ID_LENGTH} characters')
-    return read_params(message.params)
+    if isinstance(message.params, Raw):
+        message.params = read_params(message.params)
 
 
 def read_params(data: Raw | bytes) -> Params:
     try:
         return _decode_params(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except _UNREADABLE as error:
         if b"".join(bytes(data).split()) in NOTHING:
             return Params()
         raise McpError(INVALID_PARAMS, f"Invalid params: {error}", status=400) from None
@@ -151,16 +174,21 @@ def encode(value: object) -> bytes:
     return data
 
 
+def raw(value: object) -> Raw:
+    """Write a part of a message now, so that what JSON cannot carry fails here and not later."""
+    return Raw(_encode(value))
+
+
 def request(id: RequestId, method: str, params: Json) -> bytes:
     return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
 
 
 def notification(method: str, params: Json) -> bytes:
-    return encode({"jsonrpc": "2.0", "method": method, "params": params})
+    return encode(_Notification(method, params))
 
 
 def response(id: RequestId, result: Json) -> bytes:
-    return encode({"jsonrpc": "2.0", "id": id, "result": result})
+    return encode(_Response(id, result))
 
 
 def failure(id: RequestId | None, error: McpError) -> bytes:

@@ -15,6 +15,7 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
+from msgspec import Struct
 
 from mcp_asgi.runtime.pools import fulfil, pool
 from mcp_asgi.runtime.threads import background_loop, gevent_active
@@ -38,21 +39,24 @@ class Home:
     def loop(self) -> asyncio.AbstractEventLoop:
         return background_loop()
 
+    def pack(self) -> None:
+        """On the request's thread: load what async code could not load lazily."""
+
     async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
         return await work
 
 
-class Job:
+class _Running(Struct, eq=False, kw_only=True):
+    cancelled: bool = False
+    _task: asyncio.Task[Any] | None = None
+    _flush: Callable[[], object] | None = None
+
+
+class Job(_Running):
     """The user's code for one request."""
 
-    __slots__ = ("_flush", "_task", "cancelled", "home")
-
-    def __init__(self, home: Home) -> None:
-        self.home = home
-        self.cancelled = False
-        self._task: asyncio.Task[Any] | None = None
-        self._flush: Callable[[], object] | None = None
+    caller: Home
 
     def cancel(self) -> None:
         """Ask the code to stop. Safe from any thread."""
@@ -68,9 +72,7 @@ class Job:
 
     async def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of either kind, such as a guard."""
-        if iscoroutinefunction(function):
-            return await self.run_async(function(*args))
-        if stepped.get():
+        if stepped.get() or iscoroutinefunction(function):
             value = function(*args)
         else:  # Not among the handlers: a cancellation must get past its guard while all are busy.
             value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
@@ -138,13 +140,14 @@ class Job:
         async def run() -> None:
             stepped.set(False)
             try:
-                outcome.append((await self.home.away(self._stoppable(work), thread), None))
+                outcome.append((await self.caller.away(self._stoppable(work), thread), None))
             except BaseException as error:
                 outcome.append((None, error))
             thread.signal.set()
 
+        self.caller.pack()
         self._flush = thread.request_pause
-        self.home.loop().call_soon_threadsafe(spawn, run())
+        self.caller.loop().call_soon_threadsafe(spawn, run())
         try:
             await thread.serve(until=outcome)
         finally:

@@ -72,10 +72,9 @@ class Arguments:
         schema = self.schema["properties"].get(name, {})
         return [value for node, _ in schemas.walk(schema) for value in node.get("enum", ())]
 
-    def _validate(self, data: bytes, **options: Any) -> Json:
+    def _validator(self, data: bytes) -> Callable[..., Json]:
         # Listing a million problems would take gigabytes.
-        validate = self._thorough if len(data) < _THOROUGH_BYTES else self._hasty
-        return validate(data, **options)  # type: ignore[no-any-return]
+        return self._thorough if len(data) < _THOROUGH_BYTES else self._hasty
 
     @cached_property
     def _hasty(self) -> Callable[..., Any]:
@@ -85,7 +84,7 @@ class Arguments:
     def parse(self, data: bytes) -> Json:
         if self._check is None:
             try:
-                return self._validate(data, strict=True, extra="forbid")
+                return self._validator(data)(data, strict=True, extra="forbid")
             except ValidationError:
                 pass
         try:
@@ -105,8 +104,9 @@ class Arguments:
         if self._check is not None and (problems := problems or self._check(given)):
             raise InvalidArguments(problems)
         values: Json = {}
+        data = msgspec.json.encode(given)
         try:
-            values = self._validate(msgspec.json.encode(given))
+            values = self._validator(data)(data)
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False, include_context=False)
             problems = problems + [(each["loc"], each["msg"]) for each in found]

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import field
 
 from mcp_asgi.protocol.errors import CANCELLED, McpError, ToolError
+from mcp_asgi.protocol.headers import Headers
 from mcp_asgi.protocol.jsonrpc import Json, Params, RequestId
 from mcp_asgi.protocol.versions import VERSIONS
 from mcp_asgi.runtime.job import Job
@@ -14,44 +16,36 @@ from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.interview import Interview
 
 if TYPE_CHECKING:
-    from mcp_asgi.server.items import Item
     from mcp_asgi.server.server import Server
 
 
 class Call(Job):
-    """A transport builds it, and sets the attributes below that it has a use for."""
+    """A transport builds it, with those of the optional fields that it has a use for."""
+
+    caller: Caller
+    server: "Server"
+    id: RequestId
+    method: str
+    params: Params
+    version: str
 
     capabilities: Json = {}  # noqa: RUF012
-    offered: Sequence[str] = VERSIONS  # The versions that the transport serves.
     log_level: str | None = None
+    offered: Sequence[str] = VERSIONS  # The versions that the transport serves.
+    headers: Headers | None = None  # Set if they must repeat parts of the body.
     emit: Callable[[bytes, bool], None] | None = None  # Takes a message, and "is progress".
-    vet: Callable[["Item", "Call"], None] | None = None  # The transport's own check of the item.
     tick: Callable[["Call"], None] | None = None  # The watchdog calls it while the call runs.
 
+    started: float = field(default_factory=time.monotonic)
     timeout: float | None = None
-    timed_out = False
-    reported = float("-inf")  # The last progress sent under its token.
+    timed_out: bool = False
+    reported: float = float("-inf")  # The last progress sent under its token.
     error: McpError | None = None  # What it ended with, even if that became a result.
     interview: Interview | None = None
 
-    def __init__(
-        self,
-        server: "Server",
-        caller: Caller,
-        id: RequestId,
-        method: str,
-        params: Params,
-        version: str,
-    ) -> None:
-        super().__init__(caller)
-        self.server = server
-        self.caller = caller
-        self.id = id
-        self.method = method
-        self.params = params
-        self.version = version
-        self.meta: Json = params.meta or {}
-        self.started = time.monotonic()
+    @property
+    def meta(self) -> Json:
+        return self.params.meta or {}
 
     @property
     def arguments(self) -> Any:

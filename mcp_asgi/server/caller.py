@@ -31,6 +31,7 @@ _PASSED_HEADERS = ("WWW-Authenticate", "Retry-After")
 class Caller(Home):
     """A caller that no host stands behind. Every guard refuses it."""
 
+    given_user: Any = None
     path_params: Mapping[str, Any] = {}
     scopes: frozenset[str] = frozenset()
     place = ""  # The mount as this request reached it, tenant included.
@@ -89,6 +90,9 @@ class Caller(Home):
         return None
 
     # What the core builds on that
+
+    def pack(self) -> None:
+        getattr(self.user, "is_authenticated", None)
 
     async def identity(self, job: Job | None = None) -> str:
         """A name for the user that is the same on every worker. It is empty for nobody."""

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, get_args
 
-from msgspec import Raw
-
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
 from mcp_asgi.protocol.jsonrpc import Json
@@ -49,7 +47,7 @@ class Shelf:
         if start is None:
             raise McpError(INVALID_PARAMS, "Invalid cursor. List again from the start.")
         encoded = [item.encoded for item in shown[start : start + size]]
-        page: Json = {self.kind: Raw(jsonrpc.encode(encoded))}
+        page: Json = {self.kind: jsonrpc.raw(encoded)}
         if start + size < len(shown):
             page["nextCursor"] = _cursor(shown[start + size])
         return page

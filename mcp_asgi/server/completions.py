@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from msgspec import Raw
-
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.jsonrpc import Argument, Json
 from mcp_asgi.server.arguments import Arguments
@@ -49,4 +47,4 @@ def _render(values: Iterable[Any] | None) -> Json:
     completion: Json = {"values": first[:MAX_VALUES], "hasMore": len(first) > MAX_VALUES}
     if isinstance(values, list | tuple):
         completion["total"] = len(values)
-    return {"completion": Raw(jsonrpc.encode(completion))}
+    return {"completion": jsonrpc.raw(completion)}

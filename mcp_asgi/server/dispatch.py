@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
-from mcp_asgi.protocol import versions
+from mcp_asgi.protocol import headers, versions
 from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -15,7 +16,7 @@ from mcp_asgi.protocol.errors import (
     NotFound,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json, Params
+from mcp_asgi.protocol.jsonrpc import Argument, Json, Params
 from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.server import observe
 from mcp_asgi.server.call import Call
@@ -30,31 +31,24 @@ T = TypeVar("T")
 Method = Callable[[Call], Awaitable[Json]]
 
 
-async def dispatch(call: Call, method: Method | None = None) -> Json:
+def dispatch(call: Call, method: Method | None = None) -> Awaitable[Json]:
     """Return a request's result, or raise McpError. A transport may bring its own method."""
-    server = call.server
     method = method or _METHODS.get(call.method, _unknown)
-    if server.hooks:
-        method = partial(observe.through, server.hooks, method=method)
-    server.watchdog.enter(call)
-    call.caller.job = call
-    try:
-        if observe.wanted():
-            return await observe.record(call, partial(_settled, method=method))
-        return await _settled(call, method)
-    finally:
-        call.caller.job = None
-        server.watchdog.calls.discard(call)
+    if hooks := call.server.hooks:
+        method = partial(observe.through, hooks, method=method)
+    if observe.wanted():
+        return observe.record(call, partial(_settled, method=method))
+    return _settled(call, method)
 
 
 async def _settled(call: Call, method: Method) -> Json:
     """Turn every way in which a method can end into a result or an McpError."""
+    server = call.server
+    server.watchdog.enter(call)
+    call.caller.job = call
     try:
-        if call.server.deferred:
-            call.server.prepare()
-        call.server.serving = True
-        if call.server.unchecked:
-            call.server.check()
+        if server.deferred or server.unchecked or not server.serving:
+            server.prepare()
         try:
             return await method(call)
         except (Unanswered, BaseExceptionGroup, Exception):
@@ -62,22 +56,14 @@ async def _settled(call: Call, method: Method) -> Json:
                 raise
         return await call.interview.result()
     except (Stopped, BaseExceptionGroup, SystemExit, Exception) as problem:
-        error = await _explained(call, problem)
+        return await _failed(call, problem)
     except asyncio.CancelledError as problem:
         if _is_ours(call):
             raise
-        error = await _explained(call, problem)
+        return await _failed(call, problem)
     finally:
-        call.emit = None
-    call.error = error
-    if result := as_result(call.method, error):
-        return result
-    if call.timed_out:
-        raise McpError(INTERNAL_ERROR, error.message)
-    if call.method.startswith("resources/") and isinstance(error, NotFound):
-        code = INVALID_PARAMS if call.version >= versions.STATELESS else RESOURCE_NOT_FOUND
-        raise McpError(code, error.message, {"uri": call.params.uri})
-    raise error
+        call.emit = call.caller.job = None
+        server.watchdog.calls.discard(call)
 
 
 def _is_ours(call: Call) -> bool:
@@ -89,12 +75,21 @@ def _is_ours(call: Call) -> bool:
     return False
 
 
-async def _explained(call: Call, problem: BaseException) -> McpError:
+async def _failed(call: Call, problem: BaseException) -> Json:
     while isinstance(problem, BaseExceptionGroup) and len(problem.exceptions) == 1:
         problem = problem.exceptions[0]
     if isinstance(problem, Stopped):
-        return call.why_stopped()
-    return await explain(call.caller, problem, call.method)
+        error = call.error = call.why_stopped()
+    else:
+        error = call.error = await explain(call.caller, problem, call.method)
+    if result := as_result(call.method, error):
+        return result
+    if call.timed_out:
+        raise McpError(INTERNAL_ERROR, error.message)
+    if call.method.startswith("resources/") and isinstance(error, NotFound):
+        code = INVALID_PARAMS if call.version >= versions.STATELESS else RESOURCE_NOT_FOUND
+        raise McpError(code, error.message, {"uri": call.params.uri})
+    raise error
 
 
 def required(value: T | None, name: str) -> T:
@@ -139,45 +134,43 @@ async def _list(kind: Kind, call: Call) -> Json:
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
-async def _find(kind: Kind, key: str, call: Call) -> Item:
-    catalog = call.server.catalog
-    if item := catalog.own(kind, key) or await catalog.sources.find(kind, key, call):
+async def _upstream(kind: Kind, key: str, call: Call) -> Item:
+    if item := await call.server.catalog.sources.find(kind, key, call):
         return item
     if kind == "resources":
         raise NotFound(f"Resource not found: {quoted(key)}")
     raise McpError(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {quoted(key)}")
 
 
-async def _use(kind: Kind, call: Call) -> Json:
-    field = "uri" if kind == "resources" else "name"
-    item = await _find(kind, required(getattr(call.params, field), field), call)
-    if item.headers and call.vet is not None:
-        call.vet(item, call)
-    return await _run(item, call, item.run)
-
-
-async def _complete(call: Call) -> Json:
+def _complete(call: Call) -> Awaitable[Json]:
     ref, argument = required(call.params.ref, "ref"), required(call.params.argument, "argument")
     if ref.type == "ref/prompt":
-        item = await _find("prompts", required(ref.name, "ref.name"), call)
-    else:
-        uri = required(ref.uri, "ref.uri")
-        item = await _find("resourceTemplates" if "{" in uri else "resources", uri, call)
-    return await _run(item, call, partial(item.complete, argument))
+        return _use("prompts", call, required(ref.name, "ref.name"), argument)
+    uri = required(ref.uri, "ref.uri")
+    return _use("resourceTemplates" if "{" in uri else "resources", call, uri, argument)
 
 
-async def _run(item: Item, call: Call, method: Method) -> Json:
-    call.server.watchdog.check_room()
-    call.timeout = item.timeout or call.server.timeout
+async def _use(
+    kind: Kind, call: Call, key: str | None = None, completing: Argument | None = None
+) -> Json:
+    """Find an item, check that the caller may use it, and run it or complete its argument."""
+    server, params = call.server, call.params
+    if key is None:
+        key = required(params.uri, "uri") if kind == "resources" else required(params.name, "name")
+    item = server.catalog.own(kind, key) or await _upstream(kind, key, call)
+    if item.headers and call.headers is not None:
+        headers.check_mirrored(call.headers, item.headers, call.arguments)
+    server.watchdog.check_room()
+    call.timeout = item.timeout or server.timeout
     if item.guards or item.scopes:
         await item.admit(call)
-    if call.params.request_state is not None:
-        await call.interviewing().restore(call.params.request_state)
+    if params.request_state is not None:
+        await call.interviewing().restore(params.request_state)
     if call.cancelled:
         raise Stopped
+    method = item.run if completing is None else partial(item.complete, completing)
     if item.middleware:
-        hooks = [hook for hooks in item.middleware for hook in hooks]
-        return await observe.through(hooks, call, method)
+        return await observe.through(list(chain.from_iterable(item.middleware)), call, method)
     return await method(call)
 
 
@@ -187,7 +180,7 @@ async def admit_subscription(uri: str, call: Call) -> None:
     Only reading shows that: the check may be a decorator, or a line of the handler.
     """
     params = Params(uri=uri)
-    await dispatch(Call(call.server, call.caller, call.id, "resources/read", params, call.version))
+    await dispatch(Call(call.caller, call.server, call.id, "resources/read", params, call.version))
 
 
 _METHODS: dict[str, Method] = {

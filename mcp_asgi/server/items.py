@@ -5,17 +5,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from inspect import isawaitable
 from typing import Any, ClassVar, Literal, Self, TypedDict
-
-from msgspec import Raw
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Icon
 from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope
 from mcp_asgi.protocol.jsonrpc import Argument, Json
 from mcp_asgi.runtime.job import Stopped
-from mcp_asgi.runtime.waiting import stepped
 from mcp_asgi.server import foreign
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
@@ -23,10 +21,11 @@ from mcp_asgi.server.interview import Unanswered
 from mcp_asgi.server.signature import Signature
 
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
+Render = Callable[[Any], Json]
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _SCOPE = re.compile(r"[!#-\[\]-~]+")
-_NEVER_A_RESPONSE = frozenset({str, int, float, dict, list, type(None)})
+_PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
 
 
 class Options(TypedDict, total=False):
@@ -67,7 +66,7 @@ class Item(ABC):
 
     def _encode(self) -> None:
         self.key: str = self.listing[self.key_field]
-        self.encoded = Raw(jsonrpc.encode(self.listing))
+        self.encoded = jsonrpc.raw(self.listing)
 
     def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
         """Return the item as another server offers it."""
@@ -122,50 +121,56 @@ def check_name(name: str) -> None:
         )
 
 
-def invoke(
-    signature: Signature, call: Call, arguments: Json, render: Callable[[Any], Json]
-) -> Awaitable[Json]:
+def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
+    return call.caller.around(signature, partial(_work, signature, call, arguments, render))
+
+
+async def _work(
+    signature: Signature, call: Call, arguments: Json, render: Render, dependencies: Json
+) -> Json:
     caller = call.caller
+    if signature.is_decorated and signature.contexts:
+        # The decorator may log a user in, who would be unknown when an answer comes back.
+        with suppress(ConfigurationError):
+            await caller.identity(call)
+    if signature.injects:
+        start = _injected(signature, call, arguments | dependencies)
+    else:
+        start = partial(signature.function, **arguments)
+    if signature.is_async:
+        result = start()
+    else:
+        may_emit = bool(signature.contexts) and call.emit is not None
+        result = await call.run_sync(partial(_on_thread, start, signature, call, render), may_emit)
+    if type(result) is not dict:  # Also from a plain decorator around an `async def`.
+        result = _finish(await call.run_async(result), signature, call, render)
+    if caller.answered:
+        caller.keep_session()
+    return result  # type: ignore[no-any-return]
 
-    def finish(value: Any) -> Json:
-        if call.interview is not None and call.interview.open:
-            raise Unanswered  # The handler swallowed the first.
-        if type(value) not in _NEVER_A_RESPONSE and caller.is_response(value, signature):
+
+def _on_thread(start: Callable[[], Any], signature: Signature, call: Call, render: Render) -> Any:
+    if call.cancelled:  # While it waited for a thread.
+        raise Stopped
+    value = start()
+    if type(value) not in _PLAIN and isawaitable(foreign.unproxied(value)):
+        return value
+    # Rendering may query a database, so it stays on the handler's thread.
+    return _finish(value, signature, call, render)
+
+
+def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Json:
+    if call.interview is not None and call.interview.open:
+        raise Unanswered  # The handler swallowed the first.
+    if type(value) not in _PLAIN:
+        value = foreign.unproxied(value)
+        if call.caller.is_response(value, signature):
             raise HostResponse(value)
-        return render(value)
-
-    async def work(dependencies: Json) -> Json:
-        if signature.is_decorated and signature.contexts:
-            # The decorator may log a user in, who would be unknown when an answer comes back.
-            with suppress(ConfigurationError):
-                await caller.identity(call)
-        start = _bound(signature, call, arguments | dependencies)
-
-        def run_sync() -> Any:
-            # Rendering may query a database, so it stays on the handler's thread.
-            if call.cancelled:  # While it waited for a thread.
-                raise Stopped
-            value = foreign.unproxied(start())
-            return value if isawaitable(value) else finish(value)
-
-        if signature.is_async:
-            result = start()
-        else:
-            may_emit = bool(signature.contexts) and call.emit is not None
-            result = await call.run_sync(run_sync, pausable=may_emit)
-        if type(result) is not dict:  # Also from a plain decorator around an `async def`.
-            if stepped.get():
-                getattr(caller.user, "is_authenticated", None)  # It cannot load lazily on a loop.
-            result = finish(foreign.unproxied(await call.run_async(result)))
-        if caller.answered:
-            caller.keep_session()
-        return result  # type: ignore[no-any-return]
-
-    return caller.around(signature, work)
+    return render(value)
 
 
-def _bound(signature: Signature, call: Call, arguments: Json) -> Callable[[], Any]:
+def _injected(signature: Signature, call: Call, arguments: Json) -> Callable[[], Any]:
     if signature.contexts or signature.questions:
         context = Context(call)
         questions = [question.filled(arguments) for question in signature.questions.values()]
@@ -175,4 +180,4 @@ def _bound(signature: Signature, call: Call, arguments: Json) -> Callable[[], An
     if signature.requests:
         arguments.update(dict.fromkeys(signature.requests, call.caller.request))
     first = (arguments.pop(signature.requests[0]),) if signature.request_first else ()
-    return lambda: signature.function(*first, **arguments)
+    return partial(signature.function, *first, **arguments)

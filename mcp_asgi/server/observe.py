@@ -86,6 +86,13 @@ async def _log(call: Call, name: str | None, outcome: str) -> None:
     logger.info(text, *values, extra=facts)
 
 
+def log_messages(verb: str, messages: jsonrpc.Message | list[jsonrpc.Message]) -> None:
+    for each in messages if isinstance(messages, list) else [messages]:
+        logging.getLogger("mcp_asgi").debug(
+            "%s method=%s id=%s", verb, quoted(each.method), quoted(each.id)
+        )
+
+
 async def through(hooks: Sequence[Any], call: Call, method: Method) -> Json:
     """Run a method inside middleware: generators that get its result, or its exception."""
     if not hooks:
@@ -131,8 +138,6 @@ class _Hook:
         job = Job(self._caller)  # Its own: an audit must be written even after a cancellation.
         if not self._is_async:
             return await job.run_sync(lambda: self._step(verb, value))
-        if stepped.get():
-            getattr(self._caller.user, "is_authenticated", None)  # It cannot load on a loop.
         return await job.run_async(self._step_async(verb, value))
 
     def _step(self, verb: str, value: Any) -> bool:

@@ -34,8 +34,8 @@ class Output:
         )
 
     def dump(self, value: Any) -> bytes:
-        if isinstance(value, Iterator):  # A second try would find it used up.
-            value = list(value)
+        if type(value) not in _SCALARS and isinstance(value, Iterator):
+            value = list(value)  # A second try would find it used up.
         try:
             return self._dump(value)
         except (ValidationError, PydanticSerializationError):

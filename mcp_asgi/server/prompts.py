@@ -1,9 +1,8 @@
 """Prompts."""
 
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any
-
-from msgspec import Raw
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Message, block
@@ -33,13 +32,13 @@ class Prompt(Completable):
 
     def run(self, call: Call) -> Awaitable[Json]:
         arguments = self._arguments.parse(bytes(call.params.arguments))
-        return invoke(self._signature, call, arguments, lambda value: self._render(value, call))
+        return invoke(self._signature, call, arguments, partial(self._render, call.version))
 
-    def _render(self, value: Any, call: Call) -> Json:
+    def _render(self, version: str, value: Any) -> Json:
         turns = value if isinstance(value, list | tuple) else [value]
-        messages = [_message(turn, call.version) for turn in turns]
+        messages = [_message(turn, version) for turn in turns]
         described = {key: self.listing[key] for key in ("description",) if key in self.listing}
-        return described | {"messages": Raw(jsonrpc.encode(messages))}
+        return described | {"messages": jsonrpc.raw(messages)}
 
 
 def _message(turn: Any, version: str) -> Message:

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Sequence
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Annotations, Contents
@@ -82,7 +81,7 @@ class Resource(Completable):
         hints = cache_hints(0, "private") if personal else self._hints
 
         def render(value: Any) -> Json:
-            return {"contents": Raw(jsonrpc.encode(self._contents(value, uri))), **hints}
+            return {"contents": jsonrpc.raw(self._contents(value, uri)), **hints}
 
         return invoke(self._signature, call, arguments, render)
 

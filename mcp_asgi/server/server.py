@@ -178,10 +178,7 @@ class Server:
 
     def check(self) -> None:
         """Raise for mistakes that show only once all decorators have been applied."""
-        for check in list(self.unchecked):
-            check()
-            with suppress(ValueError):
-                self.unchecked.remove(check)
+        _work_off(self.unchecked)
 
     def defer(self, work: Callable[[], None]) -> None:
         """Run `work` before the next request, once the app is whole. It must bear repeating."""
@@ -189,10 +186,9 @@ class Server:
             server.deferred.append(work)
 
     def prepare(self) -> None:
-        for work in list(self.deferred):
-            work()
-            with suppress(ValueError):
-                self.deferred.remove(work)
+        _work_off(self.deferred)
+        self.serving = True
+        self.check()
 
     # Changing and combining
 
@@ -304,6 +300,14 @@ def as_server(server: Any) -> Server:
     front = Server(server.name, instructions=server.instructions)
     front.include(server)
     return front
+
+
+def _work_off(chores: list[Callable[[], None]]) -> None:
+    """One that fails stays, and fails again. Two threads may do the same one."""
+    for chore in list(chores):
+        chore()
+        with suppress(ValueError):
+            chores.remove(chore)
 
 
 def _name(function: object) -> str:

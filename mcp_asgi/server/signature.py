@@ -49,6 +49,7 @@ class Signature:
             name: question.declared(name, kind, list(self.fields))
             for name, kind, question in self._asked
         }
+        self.injects = bool(self.requests or self.contexts or self.dependencies or self.questions)
         self.returns = self._resolve(signature.return_annotation)
         self.returns_tuple = tuple in (self.returns, typing.get_origin(self.returns))
         # Django's decorators take the request as the first positional argument.

@@ -38,6 +38,8 @@ class _Instruments(NamedTuple):
 
 def enabled() -> bool:
     """Whether a provider has replaced one of the API's own, which do nothing."""
+    if "opentelemetry" not in sys.modules:
+        return False
     for module, getter in _PROVIDERS:
         get = getattr(sys.modules.get(module), getter, None)
         if get is not None and not type(get()).__module__.startswith(module):

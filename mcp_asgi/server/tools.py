@@ -4,7 +4,7 @@ import operator
 import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Annotated, Any
 
 import msgspec
@@ -95,20 +95,22 @@ class Tool(Item):
 
     def run(self, call: Call) -> Awaitable[Json]:
         arguments = self._arguments.parse(bytes(call.params.arguments))
-        return invoke(self._signature, call, arguments, lambda value: self._render(value, call))
+        return invoke(self._signature, call, arguments, partial(self._render, call.version))
 
-    def _render(self, value: Any, call: Call) -> Json:
+    def _render(self, version: str, value: Any) -> Json:
         if isinstance(value, ToolResult):
-            return self._render_whole(value, call.version)
+            return self._render_whole(value, version)
         if self._wrap is None:
             if self._signature.returns is types.NoneType:
                 return {"content": []}
+            if type(value) is str and value.isascii():  # It cannot fail later, so spare a copy.
+                return {"content": [Text(value)]}
             if isinstance(value, str | Content) or foreign.is_instance(value, foreign.LAZY_STRING):
-                return {"content": _blocks([value], call.version)}
+                return {"content": _blocks([value], version)}
             if value is None or (value == [] and self._signature.returns is not Any):
                 return {"content": []}
             if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
-                return {"content": _blocks(value, call.version)}
+                return {"content": _blocks(value, version)}
         data, structured = self._structure(value, self._output)
         return {"content": [Text(data.decode())], "structuredContent": structured}
 
@@ -135,7 +137,7 @@ class Tool(Item):
 
 def _blocks(content: Iterable[Any], version: str) -> Raw:
     # Encoded here, so that text which JSON cannot carry fails inside the handler's transaction.
-    return Raw(jsonrpc.encode([block(each, version) for each in content]))
+    return jsonrpc.raw([block(each, version) for each in content])
 
 
 def _is_content(annotation: Any) -> bool:

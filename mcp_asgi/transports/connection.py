@@ -17,10 +17,10 @@ from msgspec import UNSET
 from mcp_asgi.backplane.base import START, BackplaneError, Record
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.protocol import jsonrpc, versions
-from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError, quoted
-from mcp_asgi.protocol.jsonrpc import Message, Params, RequestId
+from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
+from mcp_asgi.protocol.jsonrpc import Message, RequestId
 from mcp_asgi.runtime.waiting import Signal
-from mcp_asgi.server import telemetry
+from mcp_asgi.server import observe, telemetry
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.dispatch import dispatch
@@ -78,31 +78,31 @@ class Connection:
 
     def _accept(self, message: Message) -> None:
         if logger.isEnabledFor(logging.DEBUG):
-            logger.debug("Received method=%s id=%s", quoted(message.method), quoted(message.id))
+            observe.log_messages("Received", message)
         try:
-            params = jsonrpc.check(message)
+            jsonrpc.check(message)
             if message.is_request:
-                self._accept_request(message, params)
+                self._accept_request(message)
             elif message.method is UNSET:
                 if pending := self._ledger.answered(str(message.id)):
                     self._start(partial(self._resume, pending, message), pending)
             elif message.method == "notifications/cancelled" and (
-                pending := self._ledger.requests.get(params.request_id)
+                pending := self._ledger.requests.get(message.params.request_id)
             ):
                 pending.cancel()
         except McpError as error:
             if message.id is not UNSET or error.code != INVALID_PARAMS:
                 self.refuse(message.reply_id, error)
 
-    def _accept_request(self, message: Message, params: Params) -> None:
+    def _accept_request(self, message: Message) -> None:
         pending = self._ledger.open(message)
-        work = self._stateless if stateless.claims_version(params) else self._in_session
+        work = self._stateless if stateless.claims_version(message) else self._in_session
         if message.method == "initialize" and work == self._in_session:
-            version, bits = sessions.negotiate(params, versions.VERSIONS)
+            version, bits = sessions.negotiate(message.params, versions.VERSIONS)
             self._session = Session(self._session.key, version, sessions.capabilities(bits))
             if not self._initialized:
                 self._initialized, work = True, self._initialize
-        self._start(partial(work, pending, message, params), pending)
+        self._start(partial(work, pending, message), pending)
 
     def _accept_batch(self, messages: list[Message]) -> None:
         check_batch(messages, self._session.version)
@@ -139,10 +139,8 @@ class Connection:
 
     # Their work
 
-    async def _stateless(
-        self, pending: Pending, message: Message, params: Params, caller: Caller
-    ) -> None:
-        call = stateless.call_for(self.server, caller, message, params, versions.VERSIONS)
+    async def _stateless(self, pending: Pending, message: Message, caller: Caller) -> None:
+        call = stateless.call_for(self.server, caller, message, versions.VERSIONS)
         if call.method == "subscriptions/listen":
             subscription = Subscription(call)
             await dispatch(call, subscription.accept)
@@ -150,23 +148,19 @@ class Connection:
         else:
             call.emit = pending.emit
             pending.stop_with(call.cancel)
-            pending.finish(await stateless.answer(call))
+            pending.finish(stateless.response(call, await dispatch(call)))
 
-    async def _initialize(
-        self, pending: Pending, message: Message, params: Params, caller: Caller
-    ) -> None:
+    async def _initialize(self, pending: Pending, message: Message, caller: Caller) -> None:
         changes = Changes(self.server.hub, START)
         with suppress(BackplaneError):
             changes.cursor = await self.server.hub.end(BROADCAST)
-        await self._in_session(pending, message, params, caller)
+        await self._in_session(pending, message, caller)
         self._open_stream(partial(self._follow, changes))
 
-    async def _in_session(
-        self, pending: Pending, message: Message, params: Params, caller: Caller
-    ) -> None:
+    async def _in_session(self, pending: Pending, message: Message, caller: Caller) -> None:
         conversation = await self._conversation(caller, [pending])
         conversation.line = conversation.line_to(Address("", 0, message.id, message.method))
-        await conversation.deliver(message, params)
+        await conversation.deliver(message)
 
     async def _resume(self, pending: Pending, answer: Message, caller: Caller) -> None:
         conversation = await self._conversation(caller, [pending])

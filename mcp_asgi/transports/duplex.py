@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from mcp_asgi.protocol import jsonrpc
-from mcp_asgi.protocol.errors import McpError, quoted
+from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.runtime.waiting import Signal
-from mcp_asgi.server import telemetry
+from mcp_asgi.server import observe, telemetry
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.server import as_server
 from mcp_asgi.transports.connection import Connection, Host
@@ -107,15 +107,9 @@ async def _write(transport: Transport, outbox: Outbox, sent: Signal) -> None:
         for message in outbox.take():
             await transport.send(message)
             if logger.isEnabledFor(logging.DEBUG):
-                _log_sent(message)
+                with suppress(McpError):  # A result may be nested more deeply than we accept.
+                    observe.log_messages("Sent", jsonrpc.parse(message))
         sent.set()
         if closed:
             return
         await outbox.signal.wait(_IDLE_SECONDS)
-
-
-def _log_sent(data: bytes) -> None:
-    with suppress(McpError):  # A result may be nested more deeply than we would accept.
-        sent = jsonrpc.parse(data)
-        for each in sent if isinstance(sent, list) else [sent]:
-            logger.debug("Sent method=%s id=%s", quoted(each.method), quoted(each.id))

@@ -9,9 +9,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypedDict
 
-from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol import headers, jsonrpc
 from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -20,14 +21,14 @@ from mcp_asgi.protocol.errors import (
     McpError,
     NotFound,
     Refusal,
-    quoted,
 )
 from mcp_asgi.protocol.jsonrpc import Json, RequestId
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
+from mcp_asgi.server import observe
 from mcp_asgi.server.failures import explain
 from mcp_asgi.server.items import HostResponse, as_tuple
 from mcp_asgi.server.server import Server, as_server
-from mcp_asgi.transports import headers, legacy_sse, origins, streamable
+from mcp_asgi.transports import legacy_sse, origins, streamable
 from mcp_asgi.transports.exchange import EVENTS, JSON, TEXT, Exchange, Reply, TooLarge, frame
 from mcp_asgi.transports.streams import Stream, streams
 
@@ -128,9 +129,7 @@ class Endpoint:
 
     def base(self, exchange: Exchange) -> str:
         """The endpoint's path as this request reached it. It never reads as a URL's host."""
-        path = exchange.path.rstrip("/")
-        path = path.removesuffix("/" + exchange.route) if exchange.route else path
-        return "/" + path.lstrip("/") if path else ""
+        return _base(exchange.path, exchange.route)
 
     def open_stream(self, exchange: Exchange, for_call: bool = False) -> Stream:
         return streams.open(exchange, self._lifetime, self._max_streams, for_call)
@@ -181,11 +180,14 @@ class Endpoint:
         exchange.reached = True
         caller, message = exchange.caller, None
         caller.identify = self._identify
-        host = origins.hostname(exchange.headers.get("host") or "")
-        caller.place = f"{self.server.name} {host} {self.base(exchange)}"
+        host = exchange.headers.get("host")
+        caller.place = _place(self.server.name, host, exchange.path, exchange.route)
         try:
             if exchange.method == "POST":
-                message = await self._read(exchange)
+                self._check_post(exchange)
+                message = jsonrpc.parse(await exchange.read(self.max_body_size))
+                if logger.isEnabledFor(logging.DEBUG):
+                    observe.log_messages("Received", message)
             if self._rate_limit is not None and (cost := _cost(message)):
                 await self._rate_limit.hit(exchange, cost)
             if message is None:
@@ -201,23 +203,18 @@ class Endpoint:
             reply.headers = reply.headers | exchange.cors
         return reply
 
-    async def _read(self, exchange: Exchange) -> jsonrpc.Message | list[jsonrpc.Message]:
+    def _check_post(self, exchange: Exchange) -> None:
         get = exchange.headers.get
         if exchange.route == "sse":  # Clients that try this first fall back on a 405.
             raise McpError(INVALID_REQUEST, "Use GET here.", status=405, headers={"Allow": "GET"})
         if not headers.is_json(get("content-type")):
             raise McpError(INVALID_REQUEST, "Content-Type must be application/json.", status=415)
-        if not exchange.route and not any(headers.accepted(get("accept"))):
+        exchange.takes_json, exchange.takes_events = headers.accepted(get("accept"))
+        if not (exchange.takes_json or exchange.takes_events or exchange.route):
             reason = "Accept must allow application/json or text/event-stream."
             raise McpError(INVALID_REQUEST, reason, status=406)
-        length = get("content-length") or ""
-        if length.isdecimal() and (len(length) > 18 or int(length) > self.max_body_size):
+        if headers.exceeds(get("content-length"), self.max_body_size):
             raise TooLarge(self.max_body_size)
-        message = jsonrpc.parse(await exchange.read(self.max_body_size))
-        if logger.isEnabledFor(logging.DEBUG):
-            for each in message if isinstance(message, list) else [message]:
-                logger.debug("Received method=%s id=%s", quoted(each.method), quoted(each.id))
-        return message
 
     async def _without_body(self, exchange: Exchange) -> Reply:
         get, route = exchange.headers.get, exchange.route
@@ -248,7 +245,7 @@ class Endpoint:
         if error.status == 401 or isinstance(error, InsufficientScope):
             extra |= self._challenge(exchange, error)
         if error.status == 200 and id is not None:
-            reply = streamable.reply_with(exchange, body)
+            reply = exchange.reply_with(body)
             return Reply(200, reply.headers | extra, reply.body)
         status = 500 if error.status == 200 else error.status
         if exchange.method == "GET" and "text/html" in (exchange.headers.get("accept") or ""):
@@ -259,6 +256,17 @@ class Endpoint:
         if self.login is not None:
             return {"WWW-Authenticate": self.login.challenge(exchange, self.base(exchange), error)}
         return {"WWW-Authenticate": error.headers.get("WWW-Authenticate", 'Bearer realm="mcp"')}
+
+
+def _base(path: str, route: str) -> str:
+    path = path.rstrip("/")
+    path = path.removesuffix("/" + route) if route else path
+    return "/" + path.lstrip("/") if path else ""
+
+
+@lru_cache(256)
+def _place(server: str, host: str | None, path: str, route: str) -> str:
+    return f"{server} {origins.hostname(host or '')} {_base(path, route)}"
 
 
 def _cost(message: jsonrpc.Message | list[jsonrpc.Message] | None) -> int:

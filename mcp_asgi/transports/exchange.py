@@ -1,11 +1,13 @@
 """One HTTP request and its reply, in no host's terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
 
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
+from mcp_asgi.protocol.headers import Headers
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.transports.outbox import Outbox
 
@@ -24,19 +26,13 @@ EVENTS = {
 Chunks = AsyncGenerator[bytes, None]
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """`body`, then `stream`. If the exchange has begun to answer, they only continue that."""
 
     status: int
     headers: dict[str, str]
     body: bytes = b""
     stream: Chunks | None = None
-
-
-class Headers(Protocol):
-    def get(self, name: str, /) -> str | None:
-        """Look up a header by its lower-case name."""
 
 
 class TooLarge(McpError):
@@ -53,27 +49,35 @@ class Disconnected(McpError):
 class Exchange(ABC):
     """`wsgi` and `asgi` each subclass it, and adapters refine theirs."""
 
+    caller: Caller
+    route: str
     method: str
-    scheme: str
     path: str  # As the client sees it, with any prefix, and decoded.
-    query: str
-    address: str
     headers: Headers
     environ: dict[str, Any] | None = None  # Set if a stream would hold a WSGI server's thread.
 
     cors: dict[str, str] = {}  # noqa: RUF012
+    takes_json = takes_events = False  # What a POST accepts.
     reached = False  # Whether the host's guards let it through to the endpoint.
     head: Reply | None = None  # Set once it has begun to answer, before the reply is known.
     outbox: Outbox
     gone = False
     on_gone: Callable[[], None] | None = None
 
-    def __init__(self, caller: Caller, route: str) -> None:
-        self.caller = caller
-        self.route = route
+    @property
+    @abstractmethod
+    def scheme(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def query(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def address(self) -> str: ...
 
     @abstractmethod
-    async def read(self, limit: int) -> bytes:
+    def read(self, limit: int) -> Awaitable[bytes]:
         """Return the body. Raise TooLarge as soon as it shows to be over the limit."""
 
     @abstractmethod
@@ -104,6 +108,14 @@ class Exchange(ABC):
         if self.head is None:
             self.begin(Reply(200, EVENTS))
         self.outbox.notify(frame, is_progress)
+
+    def emit(self, message: bytes, is_progress: bool) -> None:
+        self.write(frame(message), is_progress)
+
+    def reply_with(self, response: bytes) -> Reply:
+        if self.head is None and self.takes_json:
+            return Reply(200, JSON, response)
+        return Reply(200, EVENTS, frame(response))
 
     def disconnect(self) -> None:
         self.gone = True

@@ -13,6 +13,7 @@ from functools import partial
 
 import msgspec
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from mcp_asgi.backplane.base import BackplaneError, Record
 from mcp_asgi.protocol import jsonrpc, versions
@@ -25,7 +26,7 @@ from mcp_asgi.protocol.errors import (
     ToolError,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json, Message, Params, RequestId
+from mcp_asgi.protocol.jsonrpc import Json, Message, RequestId
 from mcp_asgi.server import dispatch, questions
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
@@ -90,12 +91,10 @@ class Conversation:
 
     # Requests
 
-    async def request(self, message: Message, params: Params) -> bytes | None:
+    async def request(self, message: Message) -> bytes | None:
         """Return the response, or None if a question went out in its place. Raise McpError."""
-        return await self._run(message.id, message.method, params, bytes(message.params))
-
-    async def _run(self, id: RequestId, method: str, params: Params, raw: bytes) -> bytes | None:
-        call = Call(self.server, self.caller, id, method, params, self.session.version)
+        id, method, params = message.id, message.method, message.params
+        call = Call(self.caller, self.server, id, method, params, self.session.version)
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
@@ -106,7 +105,8 @@ class Conversation:
         if result.pop("resultType", None) == "input_required":
             assert self.line is not None
             state, asked = result["requestState"], result["inputRequests"]
-            waiting = Waiting(self.line.address, raw, state, asked, reported=call.reported)
+            again = jsonrpc.encode(replace(params, request_state=None, input_responses=None))
+            waiting = Waiting(self.line.address, again, state, asked, reported=call.reported)
             await self._ask(waiting, self.line)
             return None
         result.pop("ttlMs", None)
@@ -129,9 +129,9 @@ class Conversation:
     def _key(self, id: RequestId | None) -> str:
         return f"{self.session.key}/{_short(id)}"
 
-    async def deliver(self, message: Message, params: Params) -> None:
+    async def deliver(self, message: Message) -> None:
         """Run a request whose response, too, goes to the line."""
-        await self._finish(self.request(message, params))
+        await self._finish(self.request(message))
 
     async def _finish(self, run: Awaitable[bytes | None]) -> None:
         assert self.line is not None
@@ -153,13 +153,13 @@ class Conversation:
         for message in messages:
             self.line = None
             try:
-                params = jsonrpc.check(message)
+                jsonrpc.check(message)
                 if message.method == "initialize":
                     raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
                 if message.is_request:
-                    responses.append(await self.request(message, params))
+                    responses.append(await self.request(message))
                 elif message.method is not UNSET:
-                    await self.notification(message, params)
+                    await self.notification(message)
                 else:
                     await self.resume(await self.claim(message), message)
             except McpError as error:
@@ -177,8 +177,8 @@ class Conversation:
         id = f"{_short(waiting.address.id)}-{place[1]}"
         seconds = self.server.question_timeout
         # It is stored as it will be once the question has been sent.
-        after = msgspec.structs.replace(waiting.address, count=waiting.address.count + 1)
-        stored = msgspec.msgpack.encode(msgspec.structs.replace(waiting, address=after))
+        after = replace(waiting.address, count=waiting.address.count + 1)
+        stored = msgspec.msgpack.encode(replace(waiting, address=after))
         await self.server.hub.put(*place, stored, seconds + _CANCEL_SECONDS)
         params = questions.for_sessions(request, self.session.version, id)
         line.ask(jsonrpc.request(id, request["method"], params), seconds, place)
@@ -212,14 +212,16 @@ class Conversation:
         self._reported = waiting.reported
         params = jsonrpc.read_params(waiting.params)
         params.request_state, params.input_responses = waiting.state, waiting.answers
-        return await self._run(waiting.address.id, waiting.address.method, params, waiting.params)
+        return await self.request(
+            Message("2.0", waiting.address.id, waiting.address.method, params)
+        )
 
     # Notifications
 
-    async def notification(self, message: Message, params: Params) -> None:
+    async def notification(self, message: Message) -> None:
         if message.method != "notifications/cancelled" or not self.session.key:
             return
-        hub, key = self.server.hub, self._key(params.request_id)
+        hub, key = self.server.hub, self._key(message.params.request_id)
         for field in (await hub.get(key)).keys() - {"cancelled"}:
             if stored := await hub.take(key, field):
                 self.line = self.line_to(msgspec.msgpack.decode(stored, type=Waiting).address)

@@ -82,21 +82,21 @@ async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list
         line = conversation.line_to(_address(conversation, None, ""))
         line.finish(await conversation.batch(message) or b"")
         return Reply(202, {})
-    params = jsonrpc.check(message)
+    jsonrpc.check(message)
     if message.method is UNSET:
         waiting = await conversation.claim(message)
         await exchange.acknowledge(accepted)
         await conversation.resume(waiting, message)
     elif not message.is_request:
-        await conversation.notification(message, params)
+        await conversation.notification(message)
     else:
         line = conversation.line_to(_address(conversation, message.id, message.method))
         conversation.line = line
         if message.method == "initialize":
-            await _remember_handshake(conversation, params)
+            await _remember_handshake(conversation, message.params)
         line.start()
         await exchange.acknowledge(accepted)
-        await conversation.deliver(message, params)
+        await conversation.deliver(message)
     return Reply(202, TEXT, b"Accepted" if exchange.head is None else b"")
 
 

@@ -2,51 +2,59 @@
 
 from collections.abc import Sequence
 
-from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
-from mcp_asgi.protocol.jsonrpc import Message, Params
+from mcp_asgi.protocol.headers import Headers, check_standard, check_version
+from mcp_asgi.protocol.jsonrpc import Json, Message
+from mcp_asgi.protocol.versions import (
+    CAPABILITIES_KEY,
+    LOG_LEVEL_KEY,
+    LOG_LEVELS,
+    SERVER_INFO_KEY,
+    STATELESS,
+    VERSION_KEY,
+)
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.dispatch import dispatch
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports import sessions
 
 
-def claims_version(params: Params) -> bool:
-    return versions.VERSION_KEY in (params.meta or ())
-
-
-def version_of(params: Params) -> str:
-    version = (params.meta or {}).get(versions.VERSION_KEY)
-    if not isinstance(version, str):
-        raise _bad_meta(versions.VERSION_KEY, "a string")
-    return version
+def claims_version(message: Message) -> bool:
+    return VERSION_KEY in (message.params.meta or ())
 
 
 def call_for(
-    server: Server, caller: Caller, message: Message, params: Params, offered: Sequence[str]
+    server: Server,
+    caller: Caller,
+    message: Message,
+    offered: Sequence[str],
+    headers: Headers | None = None,
 ) -> Call:
-    version = version_of(params)
-    if version < versions.STATELESS or version not in offered:
+    """Check what a request says of itself, and that the `headers` of HTTP say the same."""
+    id, method, params = message.id, message.method, message.params
+    meta = params.meta or {}
+    if not isinstance(version := meta.get(VERSION_KEY), str):
+        raise _bad_meta(VERSION_KEY, "a string")
+    if headers is not None:
+        check_version(headers, version)
+    if version < STATELESS or version not in offered:
         raise sessions.unsupported(version, offered)
-    call = Call(server, caller, message.id, message.method, params, version)
-    capabilities = call.meta.get(versions.CAPABILITIES_KEY)
-    if not isinstance(capabilities, dict):
-        raise _bad_meta(versions.CAPABILITIES_KEY, "an object")
-    level = call.meta.get(versions.LOG_LEVEL_KEY)
-    if level is not None and level not in versions.LOG_LEVELS:
-        raise _bad_meta(versions.LOG_LEVEL_KEY, "a log level")
-    call.capabilities, call.log_level, call.offered = capabilities, level, offered
-    return call
+    if not isinstance(capabilities := meta.get(CAPABILITIES_KEY), dict):
+        raise _bad_meta(CAPABILITIES_KEY, "an object")
+    if (level := meta.get(LOG_LEVEL_KEY)) is not None and level not in LOG_LEVELS:
+        raise _bad_meta(LOG_LEVEL_KEY, "a log level")
+    if headers is not None:
+        check_standard(headers, method, params)
+    return Call(caller, server, id, method, params, version, capabilities, level, offered, headers)
 
 
 def _bad_meta(key: str, kind: str) -> McpError:
     return McpError(INVALID_PARAMS, f"Invalid params: _meta needs {key!r}, {kind}.", status=400)
 
 
-async def answer(call: Call) -> bytes:
-    result = await dispatch(call)
+def response(call: Call, result: Json) -> bytes:
     result.setdefault("resultType", "complete")
-    meta = result.get("_meta") or {}
-    result["_meta"] = meta | {versions.SERVER_INFO_KEY: call.server.info}
+    own = {SERVER_INFO_KEY: call.server.info}
+    result["_meta"] = meta | own if (meta := result.get("_meta")) else own
     return jsonrpc.response(call.id, result)

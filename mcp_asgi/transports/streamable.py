@@ -2,9 +2,8 @@
 
 import re
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import UNSET
@@ -13,12 +12,12 @@ from mcp_asgi.backplane.base import BackplaneError, Record
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.protocol import jsonrpc, versions
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError, Refusal, Unavailable
-from mcp_asgi.protocol.jsonrpc import Message, Params
+from mcp_asgi.protocol.jsonrpc import Message
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.dispatch import dispatch
-from mcp_asgi.transports import headers, sessions, stateless
+from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription
-from mcp_asgi.transports.exchange import EVENTS, JSON, UNBUFFERED, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.exchange import EVENTS, UNBUFFERED, Chunks, Exchange, Reply, frame
 from mcp_asgi.transports.legacy import Conversation
 from mcp_asgi.transports.resumable import CallStream, priming, resume_call
 from mcp_asgi.transports.sessions import RECORD_SECONDS, Session, UnknownSession
@@ -30,58 +29,45 @@ if TYPE_CHECKING:
 _CHANGE_ID = re.compile(r"1\.c\.([0-9]{1,18}(?:-[0-9]{1,18})?)\.[0-9a-f]{16}")
 
 
-async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]) -> Reply:
-    header = exchange.headers.get("mcp-protocol-version")
-    modern_header = header == versions.STATELESS
+def post(
+    endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]
+) -> Awaitable[Reply]:
     if isinstance(message, list):
-        response = await (await _conversation(endpoint, exchange)).batch(message)
-        return Reply(202, {}) if response is None else reply_with(exchange, response)
-    params = jsonrpc.check(message)
-    if stateless.claims_version(params) or (modern_header and message.method != "initialize"):
-        if message.method is UNSET:
-            raise McpError(INVALID_REQUEST, "This protocol has no client responses.", status=400)
-        if not message.is_request:
-            return Reply(202, {})
-        headers.check_version(header, stateless.version_of(params))
-        call = stateless.call_for(
-            endpoint.server, exchange.caller, message, params, endpoint.versions
-        )
-        headers.check_standard(exchange.headers, message.method, params)
-        return await _stateless(endpoint, exchange, call)
+        return _batch(endpoint, exchange, message)
+    jsonrpc.check(message)
+    if stateless.claims_version(message):
+        return _stateless(endpoint, exchange, message)
     if message.method == "initialize" and message.is_request:
-        return await _initialize(endpoint, exchange, message, params)
-    return await _in_session(endpoint, exchange, message, params)
-
-
-def reply_with(exchange: Exchange, response: bytes) -> Reply:
-    if exchange.head is None and headers.accepted(exchange.headers.get("accept"))[0]:
-        return Reply(200, JSON, response)
-    return Reply(200, EVENTS, frame(response))
-
-
-def _takes_events(exchange: Exchange) -> bool:
-    return headers.accepted(exchange.headers.get("accept"))[1]
+        return _initialize(endpoint, exchange, message)
+    if exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
+        return _stateless(endpoint, exchange, message)
+    return _in_session(endpoint, exchange, message)
 
 
 # 2026-07-28
 
 
-async def _stateless(endpoint: "Endpoint", exchange: Exchange, call: Call) -> Reply:
+async def _stateless(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
+    if message.method is UNSET:
+        raise McpError(INVALID_REQUEST, "This protocol has no client responses.", status=400)
+    if message.id is UNSET:
+        return Reply(202, {})
+    server, caller = endpoint.server, exchange.caller
+    call = stateless.call_for(server, caller, message, endpoint.versions, exchange.headers)
     if call.method == "subscriptions/listen":
         return await _listen(endpoint, exchange, call)
-    if (call.log_level or "progressToken" in call.meta) and _takes_events(exchange):
-        call.emit = lambda data, is_progress: exchange.write(frame(data), is_progress)
-    call.vet = partial(headers.check_mirrored, exchange.headers)
+    if exchange.takes_events and (call.log_level or "progressToken" in call.meta):
+        call.emit = exchange.emit
     call.tick = exchange.look
     exchange.when_gone(call.cancel)
     try:
-        return reply_with(exchange, await stateless.answer(call))
+        return exchange.reply_with(stateless.response(call, await dispatch(call)))
     finally:
         exchange.on_gone = None  # Breaks a cycle, so that the request is freed at once.
 
 
 async def _listen(endpoint: "Endpoint", exchange: Exchange, call: Call) -> Reply:
-    if not _takes_events(exchange):
+    if not exchange.takes_events:
         raise McpError(INVALID_REQUEST, "Listening needs Accept: text/event-stream.", status=406)
     subscription = Subscription(call)
     await dispatch(call, subscription.accept)
@@ -102,17 +88,20 @@ async def _framed(messages: AsyncGenerator[bytes, None]) -> Chunks:
 # 2025
 
 
-async def _initialize(
-    endpoint: "Endpoint", exchange: Exchange, message: Message, params: Params
-) -> Reply:
+async def _initialize(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
     nobody = Session("", versions.BATCHING, {})
     conversation = Conversation(endpoint.server, exchange.caller, nobody, {}, endpoint.versions)
-    response = await conversation.request(message, params)
+    response = await conversation.request(message)
     assert response is not None and conversation.negotiated is not None
-    reply = reply_with(exchange, response)
+    reply = exchange.reply_with(response)
     id = sessions.new_id(*conversation.negotiated, await exchange.caller.owner())
     reply.headers = reply.headers | {"Mcp-Session-Id": id}
     return reply
+
+
+async def _batch(endpoint: "Endpoint", exchange: Exchange, messages: list[Message]) -> Reply:
+    response = await (await _conversation(endpoint, exchange)).batch(messages)
+    return Reply(202, {}) if response is None else exchange.reply_with(response)
 
 
 async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
@@ -132,17 +121,15 @@ async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversatio
     return Conversation(endpoint.server, exchange.caller, session, record, endpoint.versions)
 
 
-async def _in_session(
-    endpoint: "Endpoint", exchange: Exchange, message: Message, params: Params
-) -> Reply:
+async def _in_session(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
     conversation = await _conversation(endpoint, exchange)
     if message.is_request:
         try:
-            return await _request(CallStream(endpoint, exchange, conversation), message, params)
+            return await _request(CallStream(endpoint, exchange, conversation), message)
         finally:
             conversation.line = None  # Breaks a cycle, so that the request is freed at once.
     if message.method is not UNSET:
-        await conversation.notification(message, params)
+        await conversation.notification(message)
     else:
         waiting = await conversation.claim(message)
         await exchange.acknowledge(Reply(202, UNBUFFERED | {"Content-Length": "0"}))
@@ -150,12 +137,12 @@ async def _in_session(
     return Reply(202, {})
 
 
-async def _request(stream: CallStream, message: Message, params: Params) -> Reply:
+async def _request(stream: CallStream, message: Message) -> Reply:
     exchange = stream.exchange
-    if _takes_events(exchange):
+    if exchange.takes_events:
         stream.offer(message)
     try:
-        response = await stream.conversation.request(message, params)
+        response = await stream.conversation.request(message)
     except McpError as error:
         # To these clients any other status says that the transport has failed.
         if exchange.head is None and isinstance(error, Refusal | Unavailable):
@@ -166,7 +153,7 @@ async def _request(stream: CallStream, message: Message, params: Params) -> Repl
     reply = stream.finish(response)
     if reply is not None and exchange.gone:  # Only the log can deliver it now.
         await stream.endpoint.server.hub.written()
-    return reply or reply_with(exchange, response)
+    return reply or exchange.reply_with(response)
 
 
 async def _session_required(endpoint: "Endpoint", exchange: Exchange) -> Session:

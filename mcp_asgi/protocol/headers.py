@@ -2,18 +2,21 @@
 
 import base64
 import binascii
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 from mcp_asgi.protocol.errors import HEADER_MISMATCH, McpError, quoted
 from mcp_asgi.protocol.jsonrpc import Params
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Item
-from mcp_asgi.transports.exchange import Headers
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+
+class Headers(Protocol):
+    def get(self, name: str, /) -> str | None:
+        """Look up a header by its lower-case name."""
 
 
 @lru_cache(64)
@@ -35,20 +38,27 @@ def is_json(content_type: str | None) -> bool:
     return (content_type or "").partition(";")[0].strip().lower() == "application/json"
 
 
+def exceeds(content_length: str | None, limit: int) -> bool:
+    if content_length is None or not content_length.isdecimal():
+        return False
+    return len(content_length) > 18 or int(content_length) > limit
+
+
+def check_version(headers: Headers, version: str) -> None:
+    if (sent := headers.get("mcp-protocol-version")) != version:
+        _compare("MCP-Protocol-Version", sent, version, encodable=False)
+
+
 def check_standard(headers: Headers, method: str, params: Params) -> None:
-    _compare("Mcp-Method", headers.get("mcp-method"), method, encodable=False)
+    if (sent := headers.get("mcp-method")) != method:
+        _compare("Mcp-Method", sent, method, encodable=False)
     if (field := _NAMED_BY.get(method)) and (name := getattr(params, field)) is not None:
         _compare("Mcp-Name", headers.get("mcp-name"), name)
 
 
-def check_version(header: str | None, version: str) -> None:
-    _compare("MCP-Protocol-Version", header, version, encodable=False)
-
-
-def check_mirrored(headers: Headers, item: Item, call: Call) -> None:
+def check_mirrored(headers: Headers, paths: Mapping[str, tuple[str, ...]], arguments: Any) -> None:
     """A proxy may have routed on these headers, so the tool must get what they say."""
-    arguments = call.arguments
-    for name, path in item.headers.items():
+    for name, path in paths.items():
         value = arguments
         for key in path:
             if value is not None and not isinstance(value, dict):
