@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.views.naming import doc_of, is_view, name_of
-from mcp_asgi.views.operation import JSON, METHODS, Operation
+from mcp_asgi.views.openapi import JSON
+from mcp_asgi.views.operation import METHODS, Operation, doc_of, is_view, name_of
 from mcp_asgi_django.vouching import accept_vouched_users
 
 

@@ -1,6 +1,5 @@
 """Send a request through the site's middleware to a view, on this thread, as the caller."""
 
-import io
 from contextlib import suppress
 from functools import cache
 from http.cookies import SimpleCookie
@@ -24,9 +23,7 @@ from django.urls import (
 )
 from django.utils import translation
 
-from mcp_asgi.protocol.errors import ToolError
-from mcp_asgi.server.call import Call
-from mcp_asgi.views.operation import Answer, Outgoing, cookies_can_go, sub_environ
+from mcp_asgi.views.subrequest import SubRequest
 from mcp_asgi_django.caller import DjangoCaller
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
@@ -47,13 +44,14 @@ _DONE_OUTSIDE = {
         "middleware.security.SecurityMiddleware",
     )
 }
+_TOKEN_USER = "mcp_asgi_token_user=1"
 
 
 class _Request(WSGIRequest):
     _dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for the token.
     mcp_chain: list[Any]
-    mcp_outgoing: Outgoing
-    mcp_resolved: tuple[Any, str, Any]
+    mcp_sub: SubRequest
+    mcp_match: Any = None
     mcp_vouched: Any = None  # The user of the mount's own login.
     mcp_error: Exception | None = None
 
@@ -66,17 +64,30 @@ class _Request(WSGIRequest):
     def _cache_update_cache(self, _: bool) -> None:
         pass
 
+    @property
+    def session(self) -> Any:
+        return self._session
+
+    @session.setter
+    def session(self, new: Any) -> None:
+        """A site's own middleware opens it again. The outer copy would be saved over that one."""
+        key = getattr(vars(self).get("_session"), "session_key", None)
+        if key is None or key != getattr(new, "session_key", None):
+            self._session = new
+
     def resolve(self) -> Any:
         """Return the match for the path, or raise unless that leads to the exposed view."""
         urlconf = getattr(self, "urlconf", None)
-        if getattr(self, "mcp_resolved", ())[:2] != (urlconf, self.path_info):
-            match: Any = None
+
+        def parameters() -> Any:
             with suppress(Resolver404):
-                match = get_resolver(urlconf).resolve(self.path_info)
-            is_ours = match is not None and match.tried[-1] == self.mcp_chain
-            self.mcp_outgoing.confirm(match.kwargs if is_ours else None)
-            self.mcp_resolved = (urlconf, self.path_info, match)
-        return self.mcp_resolved[2]
+                match = self.mcp_match = get_resolver(urlconf).resolve(self.path_info)
+                if match.tried and match.tried[-1] == self.mcp_chain:
+                    return match.kwargs
+            return None
+
+        self.mcp_sub.confirm((urlconf, self.path_info), parameters)
+        return self.mcp_match
 
 
 class _Handler(BaseHandler):
@@ -89,7 +100,7 @@ class _Handler(BaseHandler):
 
     def resolve_request(self, request: Any) -> Any:
         set_urlconf(getattr(request, "urlconf", settings.ROOT_URLCONF))
-        match = request.resolver_match = request.resolve()  # Middleware may have moved it.
+        match = request.resolver_match = request.resolve()
         return match
 
     def _get_response(self, request: Any) -> Any:
@@ -111,15 +122,17 @@ def _handler(middleware: tuple[str, ...]) -> _Handler:
     return handler
 
 
-def _request(caller: DjangoCaller, chain: list[Any], outgoing: Outgoing) -> _Request:
+def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Request:
     outer = caller.request
-    environ = sub_environ(outer.META, outgoing)
+    environ = sub.environ(outer.META)
     if isinstance(chain[0].pattern, LocalePrefixPattern):
         environ["PATH_INFO"] = f"/{chain[0].pattern.language_prefix}{environ['PATH_INFO'][1:]}"
     environ["SCRIPT_NAME"] = outer.META.get("SCRIPT_NAME", "").encode().decode("latin-1")
-    environ |= {"wsgi.input": io.BytesIO(outgoing.body), "wsgi.url_scheme": outer.scheme}
+    environ["wsgi.url_scheme"] = outer.scheme
+    if caller.vouched:  # Or a page cache that varies on cookies takes this user for anonymous.
+        environ["HTTP_COOKIE"] = "; ".join(filter(None, (environ.get("HTTP_COOKIE"), _TOKEN_USER)))
     request: Any = _Request(environ)
-    request.mcp_chain, request.mcp_outgoing = chain, outgoing
+    request.mcp_chain, request.mcp_sub = chain, sub
     for name in ("user", "auser", "session", "_messages", "urlconf"):
         if hasattr(outer, name):
             setattr(request, name, getattr(outer, name))
@@ -129,48 +142,45 @@ def _request(caller: DjangoCaller, chain: list[Any], outgoing: Outgoing) -> _Req
     return request  # type: ignore[no-any-return]
 
 
-def send(chain: list[Any], call: Call, outgoing: Outgoing) -> Answer:
-    caller = call.caller
-    if not isinstance(caller, DjangoCaller):
-        raise ToolError("This tool is a view, which runs only where its app serves the request.")
-    request = _request(caller, chain, outgoing)
-    request.resolve()  # Before any middleware, as some serve paths themselves.
+def send(chain: list[Any], sub: SubRequest) -> None:
+    caller = sub.caller(DjangoCaller)
+    request = _request(caller, chain, sub)
+    request.resolve()
     urlconf, language = get_urlconf(), translation.get_language()
     try:
         response = _handler(tuple(settings.MIDDLEWARE)).get_response(request)
-        if response.cookies and cookies_can_go(call, response.cookies):
+        if sub.can_pass_on(response.cookies):
             caller.cookies = caller.cookies or SimpleCookie()
             caller.cookies.update(response.cookies)
-        return _read(request, response, call)
+        _read(request, response, sub)
     finally:
         set_urlconf(urlconf)
         if language and translation.get_language() != language:
             translation.activate(language)
 
 
-def _read(request: _Request, response: Any, call: Call) -> Answer:
-    headers = {name.lower(): value for name, value in response.items()}
-    answer = Answer(response.status_code, headers, user=getattr(request, "user", None))
-    if answer.status >= 400 and "json" not in headers.get("content-type", ""):
+def _read(request: _Request, response: Any, sub: SubRequest) -> None:
+    answer = sub.answer
+    answer.start(response.status_code, response.items())
+    answer.user = getattr(request, "user", None)
+    if answer.status >= 400 and "json" not in answer.headers.get("content-type", ""):
         answer.error = request.mcp_error
     elif 300 <= answer.status < 400:
         with suppress(NoReverseMatch):
             answer.login_url = urlsplit(resolve_url(settings.LOGIN_URL)).path
-    collect = request.mcp_outgoing.collect
-
-    async def read_async() -> None:
-        async for chunk in response:
-            collect(answer, chunk, call)
-
     try:
-        collect(answer, b"" if response.streaming else response.content, call)
         if response.streaming and response.is_async:
-            async_to_sync(read_async)()
-        elif response.streaming:
-            for chunk in response:
-                collect(answer, chunk, call)
+            async_to_sync(_read_async)(response, sub)
+        else:
+            sub.read(response)
     finally:
         for close in response._resource_closers:  # `response.close()` sends `request_finished`.
             with suppress(Exception):
                 close()
-    return answer
+
+
+async def _read_async(response: Any, sub: SubRequest) -> None:
+    sub.collect(b"")
+    async for chunk in response:
+        if not sub.collect(chunk):
+            break

@@ -14,8 +14,7 @@ from django.urls import LocalePrefixPattern, URLResolver, get_resolver
 from django.utils.regex_helper import normalize
 
 from mcp_asgi.server.server import Server
-from mcp_asgi.views.naming import doc_of, is_view, name_of
-from mcp_asgi.views.operation import METHODS, Operation, Segment
+from mcp_asgi.views.operation import METHODS, Operation, Segment, doc_of, is_view, name_of
 from mcp_asgi.views.tools import ExposeOptions, check, register
 from mcp_asgi_django import apis
 from mcp_asgi_django.subrequest import send
@@ -36,8 +35,7 @@ def expose(server: Server, /, *views: Any, **options: Unpack[ExposeOptions]) -> 
     def finish() -> None:
         with lock:
             if not done.is_set():
-                chains = list(_chains(get_resolver().url_patterns, []))
-                register(server, views, options, lambda view: list(_operations(chains, view)))
+                register(server, views, options, _operations, _routes)
                 done.set()
 
     if _urlconf_is_loaded():
@@ -63,8 +61,13 @@ def _chains(patterns: Sequence[Any], includes: Chain) -> Iterator[Chain]:
             yield [*includes, each]
 
 
-def _operations(chains: list[Chain], view: Any) -> Iterator[Operation]:
-    for chain in chains:
+def _routes() -> Iterator[tuple[str, Any, Chain]]:
+    for chain in _chains(get_resolver().url_patterns, []):
+        yield _template(chain)[0] or "", chain[-1].callback, chain
+
+
+def _operations(view: Any) -> Iterator[Operation]:
+    for chain in _chains(get_resolver().url_patterns, []):
         callback = chain[-1].callback
         path, segments = _template(chain)
         namespace = "".join(f"{each.namespace}:" for each in chain[:-1] if each.namespace)

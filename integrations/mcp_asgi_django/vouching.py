@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 
@@ -35,8 +36,24 @@ def _authenticator(own: list[Any], request: Any, user: Any) -> Any:
 
     row = oauth2_settings.OAUTH2_VALIDATOR_CLASS()._load_access_token(token)
     stand_in = copy.copy(toolkit)
-    stand_in.authenticate = lambda request: (user, row)
+    # A subclass's own checks expect one of the toolkit's tokens. Without one, no scope is met.
+    stand_in.__class__ = _trusting(toolkit.__class__ if row else None)
+    stand_in.mcp_found = (user, row)
     return stand_in
+
+
+@cache
+def _trusting(cls: type | None) -> type:
+    """Replace the toolkit's own `authenticate`, and keep what a project's subclass adds to it."""
+    from oauth2_provider.contrib.rest_framework import OAuth2Authentication
+
+    class Trusting(OAuth2Authentication):  # type: ignore[misc]
+        def authenticate(self, request: Any) -> Any:
+            return self.mcp_found
+
+    if cls is None or cls is OAuth2Authentication:
+        return Trusting
+    return type(cls.__name__, (cls, Trusting), {})
 
 
 def _is_toolkits(authenticator: Any) -> bool:

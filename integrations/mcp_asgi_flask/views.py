@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,20 +14,11 @@ from flask import Flask, Response, after_this_request, g, got_request_exception,
 from werkzeug.exceptions import HTTPException
 from werkzeug.test import run_wsgi_app
 
-from mcp_asgi.protocol.errors import ConfigurationError, ToolError
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.call import Call
 from mcp_asgi.server.server import Server
-from mcp_asgi.views.naming import doc_of, is_view, name_of
-from mcp_asgi.views.operation import (
-    METHODS,
-    Answer,
-    Operation,
-    Outgoing,
-    Segment,
-    cookies_can_go,
-    sub_environ,
-)
+from mcp_asgi.views.operation import METHODS, Operation, Segment, doc_of, is_view, name_of
+from mcp_asgi.views.subrequest import SubRequest
 from mcp_asgi.views.tools import ExposeOptions, register
 from mcp_asgi_flask.caller import FlaskCaller
 
@@ -44,14 +35,18 @@ def expose(app: Flask, server: Server, /, *views: Any, **options: Unpack[ExposeO
         raise ConfigurationError(
             f"expose() takes the app first, not {app!r}. Register a blueprint on its app before."
         )
-    register(server, views, options, lambda view: list(_operations(app, view)))
+    register(server, views, options, partial(_operations, app), partial(_routes, app))
+
+
+def _routes(app: Flask) -> Iterator[tuple[str, Any, Any]]:
+    for rule in app.url_map.iter_rules():
+        if function := app.view_functions.get(rule.endpoint):
+            yield _VARIABLE.sub(r"{\1}", rule.rule), function, rule
 
 
 def _operations(app: Flask, view: Any) -> Iterator[Operation]:
-    for rule in app.url_map.iter_rules():
-        function = app.view_functions.get(rule.endpoint)
-        path = _VARIABLE.sub(r"{\1}", rule.rule)
-        if function is None or not is_view(view, function, rule.endpoint, path):
+    for path, function, rule in _routes(app):
+        if not is_view(view, function, rule.endpoint, path):
             continue
         segments = {name: _segment(rule._converters[name]) for name in _VARIABLE.findall(rule.rule)}
         cls = getattr(function, "view_class", None)
@@ -75,72 +70,71 @@ def _segment(converter: Any) -> Segment:
     return segment
 
 
-@dataclass
+@dataclass(slots=True)
 class _Visit:
-    """In a sub-request's environ, where no client can put it."""
+    """In a sub-request's environ, where no client can put it. A preflight's has no `sub`."""
 
+    sub: SubRequest | None = None
+    target: tuple[str, str] | None = None  # The endpoint and the rule that were exposed.
     session: Any = None
-    confirm: Callable[[Any, str, str], None] | None = None
     user: Any = None  # That of the mount's own login.
     arrived_at: str | None = None
-    error: BaseException | None = None
 
-
-def _send(target: tuple[str, str], call: Call, outgoing: Outgoing) -> Answer:
-    caller = call.caller
-    if not isinstance(caller, FlaskCaller):
-        raise ToolError("This tool is a view, which runs only where its app serves the request.")
-    app, confirmed = caller.app, None
-    _install(app)
-
-    def confirm(current: Any, method: str, path: str) -> None:
-        nonlocal confirmed
-        if confirmed != (method, path):
-            found = None
+    def confirm(self, adapter: Any, method: str, path: str) -> None:
+        def resolve() -> Json | None:
             with suppress(HTTPException):
-                adapter: Any = app.create_url_adapter(current)
                 rule, values = adapter.match(path, method, return_rule=True)
-                found = values if (rule.endpoint, rule.rule) == target else None
-            outgoing.confirm(found)
-            confirmed = (method, path)
+                if (rule.endpoint, rule.rule) == self.target:
+                    return dict(values)
+            return None
 
-    # Before any middleware, as some serve paths themselves.
-    confirm(caller.request, outgoing.method, outgoing.path)
-    environ = sub_environ(caller.request.environ, outgoing)
-    environ |= {"wsgi.input": io.BytesIO(outgoing.body), _VISIT: _Visit(caller.session, confirm)}
-    if environ.get("SCRIPT_NAME") and "wsgi_app" in vars(app):
-        environ = _before_middleware(app, caller.request.environ, environ)
-    answer, cookies = _visit(app, environ, call, outgoing)
-    own = app.session_interface.get_cookie_name(app) + "="  # The outer response sets that one.
-    cookies = [each for each in cookies if not each.startswith(own)]
-    if cookies and cookies_can_go(call, (each.partition("=")[0] for each in cookies)):
-        after_this_request(partial(_with_cookies, cookies))
-    return answer
+        if self.sub is not None:
+            self.sub.confirm((method, path), resolve)
 
 
-def _visit(app: Flask, environ: Json, call: Call, outgoing: Outgoing) -> tuple[Answer, list[str]]:
-    """A new app context gives the view a `g` and a teardown of its own, as any request has."""
-    visit, answer, user = environ[_VISIT], Answer(), call.caller.given_user
+def _send(target: tuple[str, str], sub: SubRequest) -> None:
+    caller = sub.caller(FlaskCaller)
+    app, outer, visit = caller.app, caller.request, _Visit(sub, target, caller.session)
+    _install(app)
+    environ = sub.environ(outer.environ)
+    if _has_middleware(app):
+        visit.confirm(app.create_url_adapter(outer), sub.method, sub.path)
+        if environ.get("SCRIPT_NAME"):
+            environ = _before_middleware(app, outer.environ, environ)
+    environ[_VISIT] = visit
+    # A new app context gives the view a `g` and a teardown of its own, as any request has.
     context = app.app_context()
     context.push()
     try:
-        g.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
-        if user is not None:
-            visit.user = g.user = g._login_user = _in_this_context(app, user)
-        body, status, headers = run_wsgi_app(app, environ)
-        try:
-            answer.status = int(status[:3])
-            answer.headers = {name.lower(): value for name, value in headers}
-            outgoing.collect(answer, b"", call)
-            for chunk in body:
-                outgoing.collect(answer, chunk, call)
-        finally:
-            getattr(body, "close", bool)()
-        answer.error = visit.error
-        answer.user = g.get("user") or g.get("_jwt_extended_jwt") or None
-        return answer, headers.getlist("Set-Cookie")
+        own = context.g
+        own.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
+        if caller.given_user is not None:
+            visit.user = own.user = own._login_user = _in_this_context(app, caller.given_user)
+        _run(app, environ, sub)
+        sub.answer.user = own.get("user") or own.get("_jwt_extended_jwt") or None
     finally:
-        context.pop(visit.error or sys.exception())
+        context.pop(sub.answer.error or sys.exception())
+        _pass_on_cookies(app, sub)
+
+
+def _has_middleware(app: Flask) -> bool:
+    is_plain = getattr(app.wsgi_app, "__func__", None) is Flask.wsgi_app
+    return not is_plain or type(app).__call__ is not Flask.__call__
+
+
+def _run(app: Flask, environ: Json, sub: SubRequest) -> None:
+    """Not Werkzeug's `run_wsgi_app`, which waits for a first chunk before it shows the headers."""
+
+    def start_response(status: str, headers: Any, exc_info: Any = None) -> Any:
+        sub.answer.body.clear()  # Middleware may start again, with an error.
+        sub.answer.start(int(status[:3]), headers)
+        return sub.collect
+
+    body = app(environ, start_response)
+    try:
+        sub.read(body)
+    finally:
+        getattr(body, "close", bool)()
 
 
 def _in_this_context(app: Flask, user: Any) -> Any:
@@ -150,9 +144,16 @@ def _in_this_context(app: Flask, user: Any) -> Any:
     return database.session.merge(user) if is_row else user  # type: ignore[union-attr]
 
 
-def _with_cookies(cookies: list[str], response: Response) -> Response:
-    response.headers.extend(("Set-Cookie", each) for each in cookies)
-    return response
+def _pass_on_cookies(app: Flask, sub: SubRequest) -> None:
+    own = app.session_interface.get_cookie_name(app) + "="  # The outer response sets that one.
+    cookies = [each for each in sub.answer.cookies if not each.startswith(own)]
+
+    def add_cookies(response: Response) -> Response:
+        response.headers.extend(("Set-Cookie", each) for each in cookies)
+        return response
+
+    if sub.can_pass_on(cookies):
+        after_this_request(add_cookies)
 
 
 def _before_middleware(app: Flask, outer: Json, environ: Json) -> Json:
@@ -195,8 +196,7 @@ def _install(app: Flask) -> None:
         context = make_context(environ)
         if (visit := environ.get(_VISIT)) is not None:
             visit.arrived_at = environ.get("PATH_INFO")
-            if visit.confirm is not None:  # Middleware may have rewritten the path.
-                visit.confirm(context.request, context.request.method, context.request.path)
+            visit.confirm(context.url_adapter, context.request.method, context.request.path)
             # One session, or the outer response would save a stale copy over the view's writes.
             setattr(
                 context, "_session" if hasattr(context, "_session") else "session", visit.session
@@ -222,5 +222,5 @@ def _protect(protect: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _note_error(app: Flask, exception: BaseException, **_: Any) -> None:
-    if (visit := request.environ.get(_VISIT)) is not None:
-        visit.error = exception
+    if (visit := request.environ.get(_VISIT)) is not None and visit.sub is not None:
+        visit.sub.answer.error = exception

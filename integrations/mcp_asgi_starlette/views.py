@@ -4,35 +4,28 @@ import asyncio
 import copy
 import inspect
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 from urllib.parse import quote
 
 from starlette.applications import Starlette
-from starlette.routing import Match
+from starlette.background import BackgroundTask
+from starlette.routing import Match, Router
 
 from mcp_asgi.asgi import Scope
-from mcp_asgi.protocol.errors import ConfigurationError, ToolError
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.call import Call
 from mcp_asgi.server.server import Server
-from mcp_asgi.views.naming import doc_of, is_view, name_of
-from mcp_asgi.views.operation import (
-    METHODS,
-    Answer,
-    Operation,
-    Outgoing,
-    Segment,
-    cookies_can_go,
-    is_forwarded,
-    logger,
-)
+from mcp_asgi.views.operation import METHODS, Operation, Segment, doc_of, is_view, name_of
+from mcp_asgi.views.subrequest import SubRequest, is_forwarded, logger
 from mcp_asgi.views.tools import ExposeOptions, register
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.exchange import EXCHANGE
 
 _CONNECTION = ("type", "asgi", "http_version", "scheme", "server", "client")
+_IDENTITY = ("session", "user", "auth")
 _CONFIRM = "mcp_asgi.confirm"
 _SESSIONS = "SessionMiddleware"
 _TRIMS = ("include", "exclude", "exclude_unset", "exclude_defaults", "exclude_none")
@@ -49,16 +42,7 @@ def expose(
         raise ConfigurationError(
             f"expose() takes the app first, not {app!r}. Include a router in its app before."
         )
-    register(server, views, options, lambda view: list(_operations(app, view)))
-    if getattr(app.router.middleware_stack, "func", None) is not _at_router:
-        app.router.middleware_stack = partial(_at_router, app.router.middleware_stack)
-
-
-async def _at_router(router: Any, scope: Scope, receive: Any, send: Any) -> None:
-    """Middleware may have rewritten a sub-request's path, so that it leads elsewhere now."""
-    if confirm := scope.pop(_CONFIRM, None):
-        confirm(scope)
-    await router(scope, receive, send)
+    register(server, views, options, partial(_operations, app), partial(_routes, app))
 
 
 def _flat(routes: Sequence[Any]) -> Sequence[Any]:
@@ -82,13 +66,16 @@ def _part(route: Any) -> str:
     return path.removesuffix("/{path}") if hasattr(route, "routes") else path
 
 
-def _operations(app: Starlette, view: Any) -> Iterator[Operation]:
+def _routes(app: Starlette) -> Iterator[tuple[str, Any, Any]]:
     for chain in _chains(app.routes):
-        route, path = chain[-1], "".join(map(_part, chain))
-        endpoint = route.endpoint
-        name = ":".join(each.name for each in chain if each.name)
-        if not is_view(view, endpoint, name, path):
+        yield "".join(map(_part, chain)), chain[-1].endpoint, chain
+
+
+def _operations(app: Starlette, view: Any) -> Iterator[Operation]:
+    for path, endpoint, chain in _routes(app):
+        if not is_view(view, endpoint, ":".join(each.name for each in chain if each.name), path):
             continue
+        route, targets = chain[-1], _watch_routers(app, chain)
         segments = {
             key: Segment.of(converter, converter.to_string)
             for each in chain
@@ -104,7 +91,7 @@ def _operations(app: Starlette, view: Any) -> Iterator[Operation]:
                     method,
                     path,
                     segments,
-                    partial(_send, app, (endpoint, path)),
+                    partial(_send, app, targets),
                     description=None if is_api else doc_of(handler, endpoint),
                     site=app,
                     openapi=partial(_openapi, route, method) if is_api else None,
@@ -127,6 +114,37 @@ def _openapi(route: Any, method: str) -> tuple[Json, Json]:
 
 def _listed(context: Any) -> Any:
     return type("Listed", (type(context),), {})(context.route, context._route_context)
+
+
+def _watch_routers(app: Starlette, chain: tuple[Any, ...]) -> dict[int, Any]:
+    """Hook each router on the way, as any app or mount may have middleware that rewrites paths.
+
+    Return what `_resolve` must find at each, by the router's id.
+    """
+    targets = {}
+    mounted = (getattr(mount, "_base_app", mount.app) for mount in chain[:-1])
+    for depth, each in enumerate([app, *mounted]):
+        if isinstance(router := getattr(each, "router", each), Router):
+            targets[id(router)] = (chain[-1].endpoint, "".join(map(_part, chain[depth:])))
+            if getattr(router.middleware_stack, "func", None) is not _at_router:
+                router.middleware_stack = partial(_at_router, router, router.middleware_stack)
+    return targets
+
+
+async def _at_router(router: Router, inner: Any, scope: Scope, receive: Any, send: Any) -> None:
+    if _CONFIRM in scope:
+        sub, targets = scope[_CONFIRM]
+        if target := targets.pop(id(router), None):  # Once: the view may call the app itself.
+            _confirm(sub, target, router, scope)
+    await inner(scope, receive, send)
+
+
+def _confirm(sub: SubRequest, target: Any, router: Router, scope: Scope) -> None:
+    def resolve() -> Json | None:
+        found = _resolve(router.routes, dict(scope))
+        return found[1] if found and found[0] == target else None
+
+    sub.confirm((id(router), scope["method"], scope.get("root_path"), scope["path"]), resolve)
 
 
 def _resolve(routes: Sequence[Any], scope: Scope, path: str = "") -> tuple[Any, Json] | None:
@@ -159,28 +177,26 @@ class _Scope(dict[str, Any]):
             super().__setitem__(key, value)
 
 
-def _scope(app: Starlette, caller: StarletteCaller, outgoing: Outgoing) -> _Scope:
+def _scope(app: Starlette, caller: StarletteCaller, sub: SubRequest) -> _Scope:
     outer = caller.request.scope
-    scope = _Scope({key: outer[key] for key in _CONNECTION if key in outer})
+    scope = _Scope({key: outer[key] for key in _CONNECTION + _IDENTITY if key in outer})
     root, outside = _root(app, outer)
     # `FastAPI(root_path=...)` leaves the prefix out of the path, and guards go by what they see.
-    path = (root if outer["path"].startswith(root + "/") else "") + outgoing.path
+    path = (root if outer["path"].startswith(root + "/") else "") + sub.path
     headers = [each for each in outer["headers"] if is_forwarded(each[0].decode("latin-1"))]
-    headers += [(name.encode(), value.encode()) for name, value in outgoing.headers.items()]
+    headers += [(name.encode(), value.encode()) for name, value in sub.headers.items()]
     scope.update(
         outside,
-        method=outgoing.method,
+        method=sub.method,
         root_path=root,
         path=path,
         raw_path=quote(path).encode(),
-        query_string=outgoing.query.encode(),
+        query_string=sub.query.encode(),
         headers=headers,
         state=dict(outer.get("state", {})),
     )
     vouched = caller.given_user is not None and caller.given_user is outer.get("user")
-    shared = ("session", "user", "auth") if vouched else ("session",)
-    scope.kept = outer.keys() & shared
-    scope.update({key: outer[key] for key in scope.kept})
+    scope.kept = outer.keys() & (_IDENTITY if vouched else ("session",))
     if not any(getattr(each.cls, "__name__", "") == _SESSIONS for each in app.user_middleware):
         scope.kept.discard("session")
     return scope
@@ -207,37 +223,23 @@ def _root(app: Starlette, outer: Scope) -> tuple[str, Json]:
     return scope["root_path"], outside
 
 
-async def _send(app: Starlette, target: Any, call: Call, outgoing: Outgoing) -> Answer:
-    caller = call.caller
-    if not isinstance(caller, StarletteCaller):
-        raise ToolError("This tool is a view, which runs only where its app serves the request.")
-    scope = _scope(app, caller, outgoing)
-    confirmed = None
-
-    def confirm(current: Scope) -> None:
-        nonlocal confirmed
-        if confirmed != (where := (current["method"], current.get("root_path"), current["path"])):
-            found = _resolve(app.routes, dict(current))
-            outgoing.confirm(found[1] if found and found[0] == target else None)
-            confirmed = where
-
-    confirm(scope)  # Before any middleware, as some serve paths themselves.
-    scope[_CONFIRM] = confirm
-    client = _Client(call, outgoing)
+async def _send(app: Starlette, targets: dict[int, Any], sub: SubRequest) -> None:
+    caller = sub.caller(StarletteCaller)
+    scope, client = _scope(app, caller, sub), _Client(sub)
+    _confirm(sub, targets[id(app.router)], app.router, scope)
+    scope[_CONFIRM] = (sub, dict(targets))
     try:
         await app(scope, client.receive, client.send)
     except Exception as error:
         client.failed(error)
     finally:
         client.over.set()
-    if client.cookies:
-        _pass_on(client.cookies, caller, call)
+    _pass_on_cookies(caller, sub)
     if client.unfit is not None:
         raise client.unfit
     if not client.complete:
-        client.answer.status = 500
-    client.answer.user = scope.get("user")
-    return client.answer
+        sub.answer.status = 500
+    sub.answer.user = scope.get("user")
 
 
 class _Client:
@@ -245,55 +247,60 @@ class _Client:
 
     complete = False
     unfit: BaseException | None = None
-    _asked = False
+    _asked = _hung_up = False
 
-    def __init__(self, call: Call, outgoing: Outgoing) -> None:
-        self._call, self._outgoing = call, outgoing
-        self.answer = Answer()
-        self.cookies: list[tuple[bytes, bytes]] = []
+    def __init__(self, sub: SubRequest) -> None:
+        self._sub = sub
         self.over = asyncio.Event()
 
     async def receive(self) -> Scope:
         if not self._asked:
             self._asked = True
-            return {"type": "http.request", "body": self._outgoing.body}
+            return {"type": "http.request", "body": self._sub.body}
         await self.over.wait()
         return {"type": "http.disconnect"}
 
     async def send(self, message: Any) -> None:
         if message["type"] == "http.response.start":
-            self.answer.status = message["status"]
-            for name, value in message.get("headers", ()):
-                self.answer.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
-                if name.lower() == b"set-cookie":
-                    self.cookies.append((name, value))
+            raw = message.get("headers", ())
+            headers = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in raw)
+            self._sub.answer.start(message["status"], headers)
         try:
-            self._outgoing.collect(self.answer, message.get("body", b""), self._call)
+            wants_more = self._sub.collect(message.get("body", b""))
         except BaseException as problem:
             self.unfit = problem
-            self.over.set()
-            raise OSError("The tool has stopped reading.") from None  # As at a disconnect.
+            self._hang_up()
         if message["type"] == "http.response.body" and not message.get("more_body"):
             self.complete = True
             self.over.set()
+        elif not wants_more:
+            self.complete = True
+            self._hang_up()
         elif message.get("more_body"):
             await asyncio.sleep(0)  # A stream that never waits must not hold the loop.
 
+    def _hang_up(self) -> NoReturn:
+        self._hung_up = True
+        self.over.set()
+        raise OSError("The tool has stopped reading.") from None  # As at a disconnect.
+
     def failed(self, error: Exception) -> None:
-        if self.complete and self.answer.status < 500:  # As a background task may.
-            logger.error("%s failed after its response", self._call.params.name, exc_info=error)
-        else:
-            self.answer.status, self.answer.error = 500, error
+        """A background task's failure undoes nothing. A dependency's may be that of a commit."""
+        frames = traceback.walk_tb(error.__traceback__)
+        if any(frame.f_code is BackgroundTask.__call__.__code__ for frame, _ in frames):
+            logger.error("%s failed after its response", self._sub.call.params.name, exc_info=error)
+        elif not self._hung_up:
+            self._sub.answer.status, self._sub.answer.error = 500, error
 
 
-def _pass_on(cookies: list[tuple[bytes, bytes]], caller: StarletteCaller, call: Call) -> None:
+def _pass_on_cookies(caller: StarletteCaller, sub: SubRequest) -> None:
+    cookies = sub.answer.cookies
     if caller.answered and caller.session is not None:  # The core reports a write to that.
         name = caller.middleware_options(_SESSIONS).get("session_cookie", "session")
-        cookies = [each for each in cookies if not each[1].startswith(f"{name}=".encode())]
-    names = (value.partition(b"=")[0].decode("latin-1") for _, value in cookies)
-    exchange = caller.request.scope.get(EXCHANGE)
-    if cookies and cookies_can_go(call, names) and exchange is not None:
+        cookies = [each for each in cookies if not each.startswith(f"{name}=")]
+    if sub.can_pass_on(cookies) and (exchange := caller.request.scope.get(EXCHANGE)):
+        headers = [(b"set-cookie", each.encode("latin-1")) for each in cookies]
         if isinstance(exchange.added_headers, list):  # FastAPI's dependencies add to it too.
-            exchange.added_headers += cookies
+            exchange.added_headers += headers
         else:
-            exchange.added_headers = cookies
+            exchange.added_headers = headers

@@ -2,25 +2,31 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import unquote, urlencode
 
 import msgspec
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
 from mcp_asgi.protocol.jsonrpc import NOTHING, Json
 from mcp_asgi.server import schemas
-from mcp_asgi.server.arguments import InvalidArguments, Path, Repair
+from mcp_asgi.server.arguments import InvalidArguments, Path, Repair, _failing_fast
+from mcp_asgi.server.call import Call
 from mcp_asgi.views import openapi
-from mcp_asgi.views.operation import FORM, MULTIPART, Operation, Outgoing
+from mcp_asgi.views.openapi import FORM, MULTIPART
+from mcp_asgi.views.operation import Operation
+from mcp_asgi.views.subrequest import PathValue, SubRequest
 
 Place = Literal["path", "query", "body"]
+Problems = list[tuple[Path, str]]
 
 # Routers and views rely on a web server to keep URLs short.
 MAX_SEGMENT, MAX_QUERY = 2000, 65536
 
+_THOROUGH_BYTES = 20_000
 _ACCEPT = "application/json, */*;q=0.1"
 # Control characters, and segments that are empty or would climb if anything normalised them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.?($|[/\\])|(^|[/\\])[/\\]|^$")
@@ -47,6 +53,7 @@ class Inputs:
         self._ignore_extra = options["ignore_extra"]
         self._max_size = options.get("max_size", 2**20)
         self._models: dict[Place, TypeAdapter[Any]] = {}
+        self._hasty: dict[Place, SchemaValidator] = {}
         self._definitions: Json = {}
         self.fields: dict[str, Field] = {}
         found = self.described = (
@@ -72,8 +79,11 @@ class Inputs:
             found.media_type = FORM if "form" in options else found.media_type
 
     def _model(self, place: Place, model: Any) -> Json:
-        self._models[place] = schemas.adapter_for(model)
-        schema = schemas.schema_of(self._models[place], "validation")
+        adapter = self._models[place] = schemas.adapter_for(model)
+        schema = schemas.schema_of(adapter, "validation")
+        self._hasty[place] = SchemaValidator(
+            _failing_fast(adapter.core_schema), _use_prebuilt=False
+        )
         if place == "query" and "properties" not in schema:
             raise ValueError("query= takes a pydantic model, a dataclass or a TypedDict")
         return schema
@@ -109,8 +119,9 @@ class Inputs:
     def _is_form(self) -> bool:
         return self.described.media_type in (FORM, MULTIPART)
 
-    def schema(self, without: Mapping[str, Any]) -> Json:
-        shown = {name: field for name, field in self.fields.items() if name not in without}
+    def schema(self, fixed: Collection[str]) -> Json:
+        """A fixed name stands for every argument that the view knows by it, in whichever place."""
+        shown = {n: f for n, f in self.fields.items() if n not in fixed and f.key not in fixed}
         schema: Json = {"type": "object", "properties": {n: f.schema for n, f in shown.items()}}
         if required := [name for name, field in shown.items() if field.required]:
             schema["required"] = required
@@ -118,35 +129,26 @@ class Inputs:
             schema["additionalProperties"] = False
         return schema | ({"$defs": self._definitions} if self._definitions else {})
 
-    def request(self, data: bytes, schema: Json, fixed: Json) -> Outgoing:
+    def request(self, call: Call, schema: Json, fixed: Json) -> SubRequest:
         """Build the sub-request from a client's arguments, and those that it has no say in."""
-        given, problems = self._parse(data, schema)
+        given, problems = self._parse(bytes(call.params.arguments), schema)
         parts: dict[Place, dict[Any, Any]] = {"path": {}, "query": {}, "body": {}}
         for name, field in self.fields.items():
-            if name in fixed:
-                value = fixed[name]
-                is_path = field.place == "path"
-                parts[field.place][field.key] = value if is_path else _as_json(value)
-            elif name in given:
-                parts[field.place][field.key] = given[name]
-                if field.place == "path" and (problem := _unfit_for_path(given[name], field)):
-                    problems.append(((name,), problem))
-            elif field.required:
-                problems.append(((name,), "Field required"))
-            elif (default := self._default(field)) is not None:
-                parts[field.place][field.key] = default
+            if (source := name if name in fixed else field.key) in fixed:
+                parts[field.place][field.key] = self._placed(field, fixed[source], True)
+            elif name not in given:
+                problems += [((name,), "Field required")] if field.required else []
+            elif problem := _unfit(field, given[name], fixed):
+                problems.append(((name,), problem))
+            else:
+                parts[field.place][field.key] = self._placed(field, given[name], False)
         for place in self._models:
-            problems += self._against_model(place, parts[place])
+            problems += self._apply_model(place, parts[place])
         if problems:
             raise InvalidArguments(list(dict.fromkeys(problems)))
-        return self._outgoing(parts, fixed)
+        return self._sub_request(call, parts)
 
-    def _default(self, field: Field) -> Any:
-        """A view knows its own defaults, but not those of a model. PATCH must not fill any in."""
-        applies = field.place in self._models and self._operation.method != "PATCH"
-        return field.schema.get("default") if applies else None
-
-    def _parse(self, data: bytes, schema: Json) -> tuple[Json, list[tuple[Path, str]]]:
+    def _parse(self, data: bytes, schema: Json) -> tuple[Json, Problems]:
         repair = Repair(schema, self._ignore_extra, typed=True)
         try:
             given = {} if b"".join(data.split(None, 1)) in NOTHING else msgspec.json.decode(data)
@@ -159,13 +161,35 @@ class Inputs:
             raise InvalidArguments([((), "should be an object")])
         return given, repair.problems
 
-    def _against_model(self, place: Place, values: dict[Any, Any]) -> list[tuple[Path, str]]:
+    def _placed(self, field: Field, value: Any, is_fixed: bool) -> Any:
+        """A fixed value need not be JSON: a mount's converter may have made it."""
+        if field.place != "path":
+            return _as_json(value) if is_fixed else value
+        segment = self._operation.segments[field.key or ""]
+        if is_fixed and not isinstance(value, str):
+            return PathValue(value, segment.to_text(value), True)
+        if not is_fixed and segment.schema.get("type") == "number":
+            value = float(value)  # Flask's converter wants the point.
+        return PathValue(value, _text(value), is_fixed)
+
+    def _apply_model(self, place: Place, values: dict[Any, Any]) -> Problems:
+        """Check the values. Add the model's defaults, as a view knows only its own."""
+        model, data = self._models[place], msgspec.json.encode(values.get(None, values))
+        # Listing a million problems would take gigabytes.
+        validator = model.validator if len(data) < _THOROUGH_BYTES else self._hasty[place]
         try:
-            data = msgspec.json.encode(values.get(None, values))
-            self._models[place].validate_json(data, strict=True)
+            valid = validator.validate_json(data, strict=True)
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False, include_context=False)
             return [(self.argument_at(place, each["loc"]), each["msg"]) for each in found]
+        left = [f for f in self.fields.values() if f.place == place and f.key not in values]
+        if left and self._operation.method != "PATCH":
+            # A schema has no `default` for what a factory makes.
+            made = model.dump_python(
+                valid, mode="json", by_alias=True, warnings=False, fallback=str
+            )
+            defaults = {f.key: f.schema.get("default", made.get(f.key)) for f in left if f.key}
+            values |= {key: each for key, each in defaults.items() if each is not None}
         return []
 
     def argument_at(self, place: object, location: Path) -> Path:
@@ -177,16 +201,9 @@ class Inputs:
         start = next((at for at, key in enumerate(location[:2]) if key in names), None)
         return location if start is None else (names[location[start]], *location[start + 1 :])
 
-    def _outgoing(self, parts: dict[Place, dict[Any, Any]], fixed: Json) -> Outgoing:
-        operation, values = self._operation, {}
-        for name, value in parts["path"].items():
-            segment = operation.segments[name]
-            if segment.schema.get("type") == "number" and name not in fixed:
-                value = float(value)  # Flask's converter wants the point.
-            is_made = name in fixed and not isinstance(value, str)
-            text = segment.to_text(value) if is_made else _text(value)
-            values[name] = (value, text, name in fixed)
-        path = operation.path.format_map({name: each[1] for name, each in values.items()})
+    def _sub_request(self, call: Call, parts: dict[Place, dict[Any, Any]]) -> SubRequest:
+        method, values = self._operation.method, parts["path"]
+        path = self._operation.path.format_map({name: each.text for name, each in values.items()})
         query = urlencode(list(self._pairs(parts["query"]))) if parts["query"] else ""
         if len(query) > MAX_QUERY:
             raise InvalidArguments([((), f"make a query string of over {MAX_QUERY} characters")])
@@ -194,7 +211,7 @@ class Inputs:
         if parts["body"] or (self.described.body is not None and self.described.body_required):
             headers["content-type"], body = self._encode(parts["body"].get(None, parts["body"]))
             headers["content-length"] = str(len(body))
-        return Outgoing(operation.method, path, query, body, headers, values, self._max_size)
+        return SubRequest(call, method, path, values, query, headers, body, self._max_size)
 
     def _encode(self, body: Any) -> tuple[str, bytes]:
         if not self._is_form:
@@ -215,6 +232,17 @@ class Inputs:
             if texts and key in self.described.joined:
                 texts = [",".join(texts)]
             yield from ((key, text) for text in texts)
+
+
+def _unfit(field: Field, value: Any, fixed: Json) -> str | None:
+    if field.place == "path":
+        return _unfit_for_path(value, field)
+    if field.key is None and fixed:  # The fields of a whole body cannot leave the schema.
+        for item in value if isinstance(value, list) else [value]:
+            for key in fixed.keys() & item.keys() if isinstance(item, dict) else ():
+                if _text(item[key]) != _text(_as_json(fixed[key])):
+                    return f"Its {key!r} cannot be chosen here"
+    return None
 
 
 def _unfit_for_path(value: Any, field: Field) -> str | None:

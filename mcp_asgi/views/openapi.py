@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import schemas
-from mcp_asgi.views.operation import FORM, JSON, MULTIPART
 
+JSON, FORM = "application/json", "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
 _REF = "#/components/schemas/"
 
 

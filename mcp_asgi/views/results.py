@@ -17,13 +17,15 @@ from mcp_asgi.server.arguments import InvalidArguments
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import readable
 from mcp_asgi.views.inputs import Inputs
-from mcp_asgi.views.operation import Answer, Outgoing
+from mcp_asgi.views.subrequest import SubRequest
 
 _LOGIN = re.compile(r"\b(log|sign)[-_]?(in|on)\b", re.IGNORECASE)
 _TEXT = re.compile(r"text/|application/(x-)?(nd)?json|.*(xml|yaml|javascript|\+json)$")
 _CHARSET = re.compile(r"charset=\"?([\w-]+)")
 # The page that Werkzeug makes of `abort(404, "No such order")`.
 _ABORT = re.compile(r"<!doctype html>\n<html lang=en>\n<title>.*\n<h1>.*\n<p>([^<]*)</p>\n")
+# The others ask for the request to be sent again, so it has not been acted on.
+_AFTER_A_FORM = (301, 302, 303)
 
 
 class ViewFailed(Exception):
@@ -41,36 +43,44 @@ class Results:
             self.schema = {"type": "object", "properties": {"result": inner}}
             self.schema |= {"required": ["result"]} | {k: output[k] for k in output.keys() - inner}
 
-    def render(self, answer: Answer, outgoing: Outgoing, call: Call) -> Json:
+    def render(self, sub: SubRequest) -> Json:
         """Errors are raised, so that the host's transaction rolls back."""
-        status, kind = answer.status, answer.headers.get("content-type", "").lower()
-        if answer.error is not None and (status < 500 or isinstance(answer.error, ToolError)):
-            raise answer.error  # The host's page for it may be a debugging one.
-        if answer.error is not None or status == 500:
-            raise ViewFailed(f"{outgoing.method} {outgoing.path!r}: {status}") from answer.error
-        if status >= 400 or (status >= 300 and _asks_for_login(answer, outgoing)):
-            raise self._failure(answer, call)
-        expects_redirect = self._success_redirect and outgoing.method != "GET"
-        if status >= 300 and not expects_redirect:
-            raise ToolError(f"The view redirected, and tools do not follow.{outgoing.caveat}")
-        if status < 300 and expects_redirect and kind.startswith("text/html"):
-            raise ToolError("The view did not accept these values, and showed its page again.")
-        body = b"" if status >= 300 else bytes(answer.body)
+        answer, call = sub.answer, sub.call
+        kind = answer.headers.get("content-type", "").lower()
+        self._require_success(sub, kind)
+        body = b"" if answer.status >= 300 else bytes(answer.body)
         media_type = kind.partition(";")[0].strip()
         if media_type.endswith(("/json", "+json")):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 return self._structured(msgspec.json.format(body, indent=-1))
         if self.schema is not None:
-            raise ViewFailed(f"{outgoing.path!r} did not answer in JSON. Pass output_schema=None.")
+            raise ViewFailed(f"{sub.path!r} did not answer in JSON. Pass output_schema=None.")
         content = _content(body, media_type, kind, call) if body else Text("Done.")
         return {"content": Raw(jsonrpc.encode([block(content, call.version)]))}
+
+    def _require_success(self, sub: SubRequest, kind: str) -> None:
+        status, error = sub.answer.status, sub.answer.error
+        if error is not None and (status < 500 or isinstance(error, ToolError)):
+            raise error  # The host's page for it may be a debugging one.
+        if error is not None or status == 500:
+            raise ViewFailed(f"{sub.method} {sub.path!r}: {status}") from error
+        if status >= 400 or (status >= 300 and _asks_for_login(sub)):
+            raise self._failure(sub)
+        expects_redirect = self._success_redirect and sub.method != "GET"
+        if status >= 300 and not (expects_redirect and status in _AFTER_A_FORM):
+            raise sub.unfit("The view redirected, and tools do not follow.")
+        if status < 300 and expects_redirect and kind.startswith("text/html"):
+            raise ToolError("The view did not accept these values, and showed its page again.")
+        if "x-sendfile" in sub.answer.headers or "x-accel-redirect" in sub.answer.headers:
+            raise sub.unfit("The view leaves its file to the web server, where no tool can get it.")
 
     def _structured(self, data: bytes) -> Json:
         wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
         structured = Raw(b'{"result":%b}' % data if wrap else data)
         return {"content": [Text(data.decode())], "structuredContent": structured}
 
-    def _failure(self, answer: Answer, call: Call) -> McpError:
+    def _failure(self, sub: SubRequest) -> McpError:
+        answer, caller = sub.answer, sub.call.caller
         status, detail = answer.status, bytes(answer.body)
         if status == 422 and (invalid := self._invalid(detail)):
             return invalid
@@ -85,16 +95,16 @@ class Results:
             if name.lower() in answer.headers
         }
         # A challenge would send a client that has logged in round in circles.
-        if status in (401, 403) and (_is_known(answer.user) or _is_known(call.caller.user)):
+        if status in (401, 403) and (_is_known(answer.user) or _is_known(caller.user)):
             return Refusal(403, readable(detail) or "Permission denied.")
-        error = call.caller.http_error(status, detail, headers)
+        error = caller.http_error(status, detail, headers)
         if (wait := headers.get("Retry-After", "")).isdecimal():
             error.message += f" (Retry after {wait[:9]} seconds.)"
         return error
 
     def _invalid(self, body: bytes) -> InvalidArguments | None:
         """Read pydantic's errors, in the form that FastAPI and Ninja give them."""
-        with suppress(ValueError, LookupError, TypeError):
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
             problems = []
             for each in msgspec.json.decode(body)["detail"]:
                 place, *location = each["loc"]
@@ -110,13 +120,13 @@ def _is_known(user: Any) -> bool:
     return user is not None and bool(getattr(user, "is_authenticated", True))
 
 
-def _asks_for_login(answer: Answer, outgoing: Outgoing) -> bool:
+def _asks_for_login(sub: SubRequest) -> bool:
     """A guard's redirect goes to the login page, or carries the way back to the view."""
-    target = urlsplit(answer.headers.get("location", ""))
-    if _LOGIN.search(target.path) or target.path == answer.login_url:
+    target = urlsplit(sub.answer.headers.get("location", ""))
+    if _LOGIN.search(target.path) or target.path == sub.answer.login_url:
         return True
     ways_back = (unquote(value.partition("?")[0]) for _, value in parse_qsl(target.query))
-    return any(each.endswith(outgoing.path) for each in ways_back)
+    return any(each.endswith(sub.path) for each in ways_back)
 
 
 def _content(body: bytes, media_type: str, kind: str, call: Call) -> Content:

@@ -2,8 +2,9 @@
 
 import copy
 import difflib
+import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from mcp_asgi.protocol.errors import ConfigurationError
@@ -18,6 +19,10 @@ from mcp_asgi.views.inputs import Inputs
 from mcp_asgi.views.operation import METHODS, Operation
 from mcp_asgi.views.results import Results
 
+# Each path of an app, what is routed there, and the host's own object for the route.
+Routes = Callable[[], Iterable[tuple[str, Any, Any]]]
+
+_PARAMETER = re.compile(r"\{(\w+)\}")
 _HINTS_OF = {
     "GET": {"read_only": True},
     "POST": {"read_only": False},
@@ -62,41 +67,34 @@ class ExposeOptions(Options, total=False):
 class ViewTool(Item):
     kind = "tools"
 
-    def __init__(self, operation: Operation, options: Json) -> None:
+    def __init__(self, operation: Operation, options: Json, routes: Routes) -> None:
         self.operation = operation
+        self._routes = routes
         self._signature = Signature(operation.send, {})
-        self._inputs = inputs = Inputs(operation, options)
+        self.inputs = inputs = Inputs(operation, options)
         own = inputs.described.output if operation.keeps_to_schema else None
         self._results = Results(
             inputs, options.get("output_schema", own), options.get("success_redirect", False)
         )
-        self._fixed = self._sources(options.get("fixed", {}))
+        self._fixed = dict(options.get("fixed", {}))
         self._variants: dict[frozenset[str], ViewTool] = {}
         text = operation.description or inputs.described.text
         defaults = {"description": text or f"{operation.method} {operation.path}"}
         options = defaults | _HINTS_OF[operation.method] | options
         listing: Json = describe(self._signature, cast(Options, options)) | {
-            "inputSchema": inputs.schema(without=self._fixed),
+            "inputSchema": inputs.schema(self._fixed),
             "outputSchema": self._results.schema,
             "annotations": {HINTS[key]: value for key, value in options.items() if key in HINTS},
         }
         check_name(listing["name"])
         super().__init__(listing, cast(Options, options))
 
-    def _sources(self, values: Mapping[str, Any]) -> Json:
-        """A name fixes every argument that the view knows by it, in whichever place."""
-        fields = self._inputs.fields.items()
-        by_key = {name: values[f.key] for name, f in fields if f.key and f.key in values}
-        return by_key | {name: values[name] for name, _ in fields if name in values}
-
     def at(self, names: frozenset[str]) -> "ViewTool":
-        """The mount's path parameters, such as a tenant, fill the arguments of the same name."""
-        pinned = self._sources({name: _from_mount(name) for name in names})
-        if pinned.keys() <= self._fixed.keys():
-            return self
+        """The mount's path parameters, such as a tenant, fill the arguments that stand for them."""
+        pairs = [*_counterparts(self.operation.path, self._routes), *((n, n) for n in names)]
         tool = copy.copy(self)
-        tool._fixed = pinned | self._fixed
-        tool.listing = self.listing | {"inputSchema": self._inputs.schema(without=tool._fixed)}
+        tool._fixed = {own: _from_mount(name) for own, name in pairs if name in names} | self._fixed
+        tool.listing = self.listing | {"inputSchema": self.inputs.schema(tool._fixed)}
         tool._encode()
         return tool
 
@@ -108,14 +106,18 @@ class ViewTool(Item):
             name: source(Context(call)) if callable(source) else source
             for name, source in tool._fixed.items()
         }
-        schema = tool.listing["inputSchema"]
-        outgoing = self._inputs.request(bytes(call.params.arguments), schema, fixed)
-        return invoke(
-            self._signature,
-            call,
-            {"call": call, "outgoing": outgoing},
-            lambda answer: self._results.render(answer, outgoing, call),
-        )
+        sub = self.inputs.request(call, tool.listing["inputSchema"], fixed)
+        return invoke(self._signature, call, {"sub": sub}, lambda _: self._results.render(sub))
+
+
+def _counterparts(path: str, routes: Routes) -> Iterator[tuple[str, str]]:
+    """Pair `org` in "/t/{org}/orders" with `tenant`, if there is a mount at "/t/{tenant}/mcp"."""
+    for mount, routed, _ in routes():
+        if str(getattr(routed, "__module__", "")).startswith("mcp_asgi"):
+            for ours, theirs in zip(path.split("/"), mount.split("/"), strict=False):
+                if _PARAMETER.sub("{}", ours) != _PARAMETER.sub("{}", theirs):
+                    break
+                yield from zip(_PARAMETER.findall(ours), _PARAMETER.findall(theirs), strict=False)
 
 
 def _from_mount(name: str) -> Callable[[Context], Any]:
@@ -147,19 +149,20 @@ def register(
     server: Server,
     views: Sequence[Any],
     options: Mapping[str, Any],
-    find: Callable[[Any], list[Operation]],
+    find: Callable[[Any], Iterable[Operation]],
+    routes: Routes,
 ) -> None:
     """Add the tools of all the views, or none. `find` gives the operations of one view."""
     check(server, views, options)
     tools: dict[str, ViewTool] = {}
     for view in views:
         with naming(f"expose({_label(view)})"):
-            for name, operation in _named(_chosen(find(view), options), options).items():
+            for name, operation in _named(_chosen([*find(view)], options), options).items():
                 own = {"ignore_extra": server.ignore_extra, **options, "name": name}
                 if name in tools or not _is_free(server, name, operation):
                     raise ValueError(f"the name {name!r} is taken. Pass name= or prefix=")
-                tools[name] = ViewTool(operation, own)
-    fields = [each for tool in tools.values() for each in tool._inputs.fields.items()]
+                tools[name] = ViewTool(operation, own, routes)
+    fields = [each for tool in tools.values() for each in tool.inputs.fields.items()]
     for name in options.get("fixed", {}).keys() - {n for a, f in fields for n in (a, f.key)}:
         views_named = ", ".join(map(_label, views))
         raise ConfigurationError(

@@ -1,5 +1,7 @@
 """What the sites of these tests share. Each has the same plain views, in its host's idiom."""
 
+import itertools
+import threading
 from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
@@ -25,6 +27,8 @@ PAGES = {
     "gateway": (502, "text/plain", b"SECRET", {}),
     "crash": (500, "application/json", b'{"detail": "SECRET"}', {}),
     "moved": (302, HTML, b"SECRET", {"Location": "/SECRET"}),
+    "resend": (308, HTML, b"", {"Location": "/elsewhere"}),
+    "handed-over": (200, "application/pdf", b"", {"X-Accel-Redirect": "/SECRET.pdf"}),
     "no-key": (401, "application/json", b'{"detail": "Needs a key."}', {}),
 }
 
@@ -43,6 +47,14 @@ class Note(BaseModel):
 class Search:
     id: bool = False
     tags: list[str] | None = None
+
+
+class Basket(BaseModel):
+    items: list[int] = Field(default_factory=lambda: [1])
+
+
+class Open(BaseModel, extra="allow"):
+    tenant: str = "none"
 
 
 class Signup(BaseModel):
@@ -70,14 +82,29 @@ class Bearer(TokenLogin):
 
 def expose_plain(expose, views, guard):
     """Expose a site's plain views. `expose` has the app and the server bound."""
-    names = "whoami item download staff remember recall boom missing order pair"
+    names = "whoami item download staff remember recall boom missing order pair invoice"
     expose(*(views[name] for name in names.split()))
-    expose(views["page"], views["stream"], max_size=5000)
+    expose(views["page"], views["stream"], views["endless"], max_size=5000)
+    expose(views["posted"], success_redirect=True)
+    expose(views["echo"], name="basket", body=Basket)
+    expose(views["echo"], name="open", body=Open)
+    expose(views["echo"], name="bulk", body=list[Open])
     expose(views["echo"], query=Search, body=Note)
     expose(views["signup"], form=Signup, success_redirect=True)
     expose(views["item"], name="guarded_item", guards=[guard])
     expose(views["item"], name="scoped_item", scopes=["items"])
     expose(views["order"], name="own_order", fixed={"tenant": lambda ctx: ctx.name})
+
+
+def without_end(kind):
+    """The status, type and chunks of a response that never ends."""
+
+    def silence():
+        yield threading.Event().wait()
+
+    if kind == "silent":
+        return 200, "text/event-stream", silence()
+    return int(kind), "text/plain", itertools.repeat(b"no " * 100)
 
 
 def wsgi_prefix(app):

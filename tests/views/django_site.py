@@ -24,6 +24,18 @@ def staff_only(get_response):
     return middleware
 
 
+def own_sessions(get_response):
+    """On request, a site with session middleware of its own, which notes every visit."""
+    from django.contrib.sessions.middleware import SessionMiddleware
+
+    def note_visit(request):
+        request.session["seen"] = True
+        return get_response(request)
+
+    own = SessionMiddleware(note_visit)
+    return lambda request: (own if "X-Own-Sessions" in request.headers else get_response)(request)
+
+
 settings.configure(
     DEBUG=True,  # Its error pages have the most to leak.
     SECRET_KEY="views",
@@ -40,6 +52,7 @@ settings.configure(
     MIDDLEWARE=[
         "django.middleware.gzip.GZipMiddleware",
         "django.contrib.sessions.middleware.SessionMiddleware",
+        "tests.views.django_site.own_sessions",
         "django.middleware.locale.LocaleMiddleware",
         "django.middleware.common.CommonMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",

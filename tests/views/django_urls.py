@@ -19,7 +19,15 @@ from ninja import Form, NinjaAPI, Router, Schema
 from ninja.security import django_auth
 from oauth2_provider.contrib import rest_framework as toolkit
 from oauth2_provider.models import AccessToken
-from rest_framework import authentication, filters, pagination, permissions, routers, serializers
+from rest_framework import (
+    authentication,
+    exceptions,
+    filters,
+    pagination,
+    permissions,
+    routers,
+    serializers,
+)
 from rest_framework.decorators import action, api_view, authentication_classes, parser_classes
 from rest_framework.parsers import MultiPartParser
 from rest_framework.response import Response
@@ -29,7 +37,7 @@ from rest_framework.viewsets import ModelViewSet
 
 from mcp_asgi import Server
 from mcp_asgi_django import expose, mcp_urls
-from tests.views.common import PAGES, Bearer, expose_plain
+from tests.views.common import PAGES, Bearer, expose_plain, without_end
 from tests.views.django_site import seen
 
 mcp = Server("views")
@@ -87,6 +95,10 @@ def order(request, tenant, number):
     return JsonResponse({"tenant": tenant, "number": number})
 
 
+def invoice(request, org, number):
+    return JsonResponse({"org": org, "number": number})
+
+
 def pair(request, tenant, code):
     return JsonResponse({"tenant": tenant, "code": code})
 
@@ -94,6 +106,18 @@ def pair(request, tenant, code):
 def page(request, kind):
     status, content_type, body, headers = PAGES[kind]
     return HttpResponse(body, content_type, status, headers=headers)
+
+
+@require_POST
+def posted(request, kind):
+    return page(request, kind)
+
+
+def endless(request, kind):
+    status, content_type, chunks = without_end(kind)
+    response = StreamingHttpResponse(chunks, content_type, status)
+    response.set_cookie("flavour", kind)
+    return response
 
 
 def stream(request, lines):
@@ -207,6 +231,18 @@ class Ledger(APIView):
         return Response(request.user.username)
 
 
+class NotBob(toolkit.OAuth2Authentication):
+    def authenticate(self, request):
+        found = super().authenticate(request)
+        if found and found[0].username == "bob":
+            raise exceptions.AuthenticationFailed("Not Bob.")
+        return found
+
+
+class Vault(Ledger):
+    authentication_classes = (NotBob,)
+
+
 @mcp.tool
 def issue(user: str, scope: str) -> None:
     """Store a token whose text is its user's name, and which is good for the endpoint alone."""
@@ -269,7 +305,7 @@ def signals() -> dict:
 # Before `urlpatterns` exists, on purpose.
 expose_plain(partial(expose, mcp), globals() | {"signup": SignupView}, login_required)
 expose(mcp, write, later, cached, localised, "old:year")
-expose(mcp, GroupViewSet, Keyed, Ledger, upload, get_pet, put_pet, name_pet)
+expose(mcp, GroupViewSet, Keyed, Ledger, Vault, upload, get_pet, put_pet, name_pet)
 expose(mcp, TeamViewSet, actions=["list", "create", "partial_update"])
 
 
@@ -294,6 +330,10 @@ urlpatterns = [
     path("boom", boom),
     path("missing", missing),
     path("t/<tenant>/", include([path("orders/<int:number>", order)])),
+    path("t/<org>/invoices/<int:number>", invoice),
+    path("posted/<kind>", posted),
+    path("endless/<kind>", endless),
+    path("vault", Vault.as_view()),
     path("pair/<tenant>-<code>", pair),
     path("page/<kind>", page),
     path("stream/<int:lines>", stream),

@@ -11,7 +11,7 @@ from wtforms import StringField, validators
 
 from mcp_asgi import Server
 from mcp_asgi_flask import expose, mount
-from tests.views.common import PAGES, Bearer, expose_plain, wsgi_prefix
+from tests.views.common import PAGES, Bearer, expose_plain, without_end, wsgi_prefix
 
 app, mcp = Flask(__name__), Server("views")
 app.secret_key = "views"
@@ -121,6 +121,11 @@ def order(tenant, number):
     return {"tenant": tenant, "number": number}
 
 
+@app.get("/t/<org>/invoices/<int:number>")
+def invoice(org, number):
+    return {"org": org, "number": number}
+
+
 @app.get("/pair/<tenant>-<code>")
 def pair(tenant, code):
     return {"tenant": tenant, "code": code}
@@ -130,6 +135,19 @@ def pair(tenant, code):
 def page(kind):
     status, content_type, body, headers = PAGES[kind]
     return Response(body, status, headers, content_type=content_type)
+
+
+@app.post("/posted/<kind>")
+def posted(kind):
+    return page(kind)
+
+
+@app.get("/endless/<kind>")
+def endless(kind):
+    status, content_type, chunks = without_end(kind)
+    response = Response(chunks, status, content_type=content_type)
+    response.set_cookie("flavour", kind)
+    return response
 
 
 @app.get("/stream/<int:lines>")

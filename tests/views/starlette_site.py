@@ -1,5 +1,6 @@
 """The same plain endpoints in a Starlette app and in a FastAPI one, which has API routes too."""
 
+import asyncio
 import itertools
 from functools import partial
 from typing import Annotated, Literal
@@ -28,7 +29,7 @@ from starlette.routing import Mount, Route
 
 from mcp_asgi import Server
 from mcp_asgi_starlette import expose, mount
-from tests.views.common import PAGES, Bearer, asgi_prefix, expose_plain
+from tests.views.common import PAGES, Bearer, asgi_prefix, expose_plain, without_end
 
 
 class FromSession(AuthenticationBackend):
@@ -103,6 +104,10 @@ class Order(HTTPEndpoint):
         return JSONResponse(request.path_params)
 
 
+async def invoice(request):
+    return JSONResponse(request.path_params)
+
+
 async def pair(request):
     return JSONResponse(request.path_params)
 
@@ -110,6 +115,22 @@ async def pair(request):
 async def page(request):
     status, content_type, body, headers = PAGES[request.path_params["kind"]]
     return Response(body, status, headers | {"Content-Type": content_type})
+
+
+async def posted(request):
+    return await page(request)
+
+
+async def endless(request):
+    async def silence():
+        yield await asyncio.Event().wait()
+
+    kind = request.path_params["kind"]
+    status, content_type, chunks = without_end(kind)
+    response = StreamingResponse(silence() if kind == "silent" else chunks, status)
+    response.headers["Content-Type"] = content_type
+    response.set_cookie("flavour", kind)
+    return response
 
 
 async def stream(request):
@@ -146,6 +167,9 @@ def site(kind):
         Route("/boom", boom),
         Route("/missing", missing),
         Mount("/t/{tenant}/orders", routes=[Route("/{number:int}", Order)]),
+        Route("/t/{org}/invoices/{number:int}", invoice),
+        Route("/posted/{kind}", posted, methods=["POST"]),
+        Route("/endless/{kind}", endless),
         Route("/pair/{tenant}-{code}", pair),
         Route("/page/{kind}", page),
         Route("/stream/{lines:int}", stream),
@@ -219,12 +243,37 @@ async def by_form(name: Annotated[str, Form()], request: Request):
     return [name, request.headers["x-key"]]
 
 
+def transaction(commits: bool):
+    yield
+    if not commits:
+        raise RuntimeError("SECRET")
+
+
+@things.post("/save", dependencies=[Depends(transaction)])
+def save(tasks: BackgroundTasks, mails: bool):
+    tasks.add_task(lambda: 1 / mails)
+    return "Saved."
+
+
 class Filters(BaseModel):
     sizes: list[int] = []
     colour: Literal["red", "blue"] = "red"
 
 
-inner = FastAPI()
+def moving(app):
+    async def middleware(scope, receive, send):
+        scope["path"] = scope["path"].replace("/bins/every", "/bins/all")
+        await app(scope, receive, send)
+
+    return middleware
+
+
+inner = FastAPI(middleware=[Middleware(moving)], routes=[Route("/bins/all", secret)])
+
+
+@inner.get("/bins/{name}")
+def get_bin(name: str):
+    return name
 
 
 @inner.get("/shelves/{shelf}")
@@ -235,13 +284,22 @@ def shelf(shelf: Literal["top", "low"], filters: Annotated[Filters, Query()], re
 api, api_mcp = site(FastAPI)
 api.mount("/inner", inner)
 api.include_router(things, prefix="/v1", dependencies=[Depends(key)])
-expose(api, api_mcp, find_things, put_thing, shelf, "total", "/v1/things/form")
+expose(api, api_mcp, find_things, put_thing, save, shelf, get_bin, "total", "/v1/things/form")
 api_mcp.tool(lambda: events, name="events")
 
 
 def nested(app):
     """The site at the root, and again inside another app."""
-    outer = Starlette(routes=[Mount("/outer/{region}", app)])
+    bare, mcp = Starlette(routes=[Route("/whoami", whoami)]), Server("bare")
+    expose(bare, mcp, whoami)
+    mount(bare, mcp, "/mcp", auth=None)
+    logins = [
+        Middleware(SessionMiddleware, secret_key="views"),
+        Middleware(AuthenticationMiddleware, backend=FromSession()),
+    ]
+    outer = Starlette(
+        routes=[Mount("/outer/bare", bare, middleware=logins), Mount("/outer/{region}", app)]
+    )
 
     async def either(scope, receive, send):
         if (b"x-proxied", b"yes") in scope.get("headers", ()):

@@ -45,6 +45,18 @@ def test_a_page_cache_never_keeps_a_token_users_page(visit):
     assert visit(token="bob").value("cached") == "bob"
 
 
+def test_a_token_user_does_not_get_the_anonymous_page_from_the_cache(visit):
+    anonymous = visit()
+    assert anonymous.http.get(anonymous.url.replace("/mcp", "/cached")).text == ""
+    assert visit(token="ada").value("cached") == "ada"
+
+
+def test_a_session_write_survives_session_middleware_of_the_sites_own(visit):
+    wire = visit("ada", headers={"X-Own-Sessions": "yes"})
+    wire.value("remember", word="sage")
+    assert wire.value("recall") == {"word": "sage"}
+
+
 @pytest.mark.parametrize("name", ["group", "team"], ids=["spectacular", "built-in"])
 def test_a_viewset(visit, name):
     wire = visit("ada")
@@ -94,6 +106,13 @@ def test_the_toolkits_permissions_check_a_tokens_scopes(visit):
         assert not visit().call("issue", user="ada", scope=scope).get("isError")
         assert visit(token="ada").call("ledger").get("isError", False) != passes
     assert "permission" in failure(visit(token="bob"), "ledger")  # Not one of the toolkit's.
+
+
+def test_a_subclass_of_the_toolkits_authentication_keeps_its_checks(visit):
+    visit().call("issue", user="ada", scope="write")
+    assert visit(token="ada").value("vault") == "ada"
+    visit().call("issue", user="bob", scope="write")
+    assert failure(visit(token="bob"), "vault") == "Not Bob."
 
 
 def test_a_multipart_form_without_a_serializer(visit):

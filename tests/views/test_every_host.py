@@ -131,6 +131,35 @@ def test_the_mounts_tenant_cannot_be_overridden(visit):
     assert visit().value("own_order", number=1)["tenant"] == "own_order"
 
 
+def test_the_tenants_place_in_the_path_is_fixed_under_another_name(visit):
+    wire = visit(path="/t/acme/mcp")
+    assert "- org: Unknown argument" in failure(wire, "invoice", number=1, org="other")
+    assert list(tools(wire)["invoice"]["inputSchema"]["properties"]) == ["number"]
+    assert wire.value("invoice", number=1) == {"org": "acme", "number": 1}
+    assert wire.value("item", name="a")["name"] == "a"
+    assert visit().value("invoice", org="any", number=1)["org"] == "any"
+
+
+def test_the_tenant_is_fixed_in_a_body_that_is_one_argument(visit):
+    wire = visit(path="/t/acme/mcp")
+
+    for tool, body in (("open", {"tenant": "other"}), ("bulk", [{}, {"tenant": "other"}])):
+        assert "- body: Its 'tenant' cannot be chosen" in failure(wire, tool, id=1, body=body)
+        assert json.loads(visit().value(tool, id=1, body=body)["body"]) == body
+    for body in ({"tenant": "acme", "a": 1}, {"a": 1}):
+        assert json.loads(wire.value("open", id=1, body=body)["body"]) == body
+
+
+def test_a_large_argument_stops_at_its_first_mistake(visit):
+    assert failure(visit(), "basket", id=1, items=[[]] * 3).count("valid integer") == 3
+    assert failure(visit(), "basket", id=1, items=[[]] * 20_000).count("valid integer") == 1
+
+
+def test_a_default_from_a_factory_is_sent(visit):
+    assert json.loads(visit().value("basket", id=1)["body"]) == {"items": [1]}
+    assert json.loads(visit().value("basket", id=1, items=[])["body"]) == {"items": []}
+
+
 def test_under_a_prefix(visit):
     assert visit("ada", path="/pre/mcp").value("whoami")["path"] == "/pre/whoami"
 
@@ -183,6 +212,29 @@ def test_errors(visit, view_sites, view_host):
     assert "limit of 5000 bytes" in failure(wire, "stream", lines=0)
     reference = failure(wire, "boom").removesuffix(".").split()[-1]
     assert "RuntimeError: SECRET" in view_sites(view_host).log.partition(reference)[2]
+
+
+def test_an_error_without_end_is_cut_short(visit):
+    assert failure(visit(), "endless", kind="409") == ("no " * 700)[:2000]
+
+
+def test_an_event_stream_is_refused_before_its_first_event(visit):
+    assert "stream of events" in failure(visit(), "endless", kind="silent")
+
+
+def test_the_cookies_of_a_response_that_is_too_large_are_kept(visit):
+    wire = visit()
+    assert "limit of 5000 bytes" in failure(wire, "endless", kind="200")
+    assert wire.http.cookies["flavour"] == "200"
+
+
+def test_a_file_that_is_left_to_the_web_server_is_not_success(visit):
+    assert "web server" in failure(visit(), "page", kind="handed-over")
+
+
+def test_a_redirect_that_asks_to_send_again_is_not_success(visit):
+    assert visit().value("posted", kind="moved") == "Done."
+    assert "redirected" in failure(visit(), "posted", kind="resend")
 
 
 def test_a_form(visit):

@@ -65,6 +65,25 @@ def test_in_an_app_that_is_mounted_in_another(visit):
     assert visit("ada", path="/outer/eu/mcp").value("whoami")["path"] == "/outer/eu/whoami"
 
 
+def test_the_user_whom_middleware_outside_the_app_found(visit):
+    wire = visit(path="/outer/bare/mcp")
+    wire.http.get(wire.url.replace("/outer/bare/mcp", "/log-in/ada"))
+    assert wire.value("whoami") == {"user": "ada", "path": "/outer/bare/whoami"}
+
+
+def test_a_mounted_apps_middleware_cannot_lead_to_another_route(visit):
+    assert visit().value("get_bin", name="one") == "one"
+    assert "no URL" in failure(visit(), "get_bin", name="every")
+
+
+def test_a_commit_that_fails_after_the_response_is_an_error(visit, view_sites):
+    wire = visit(headers=KEY)
+    assert wire.value("save", commits=True, mails=True) == "Saved."
+    assert "Internal error" in failure(wire, "save", commits=False, mails=True)
+    assert wire.value("save", commits=True, mails=False) == "Saved."
+    assert "save failed after its response" in view_sites("fastapi").log
+
+
 def test_a_root_path_that_is_not_in_the_path(visit):
     assert visit("ada", headers={"X-Proxied": "yes"}).value("whoami")["path"] == "/whoami"
 
