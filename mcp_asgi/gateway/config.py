@@ -8,9 +8,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from mcp_asgi.gateway.targets import split
+from mcp_asgi.gateway.command import split
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.items import as_tuple
 
 logger = logging.getLogger("mcp_asgi")
 
@@ -18,11 +19,6 @@ _SECTIONS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp.ser
 _URLS = ("url", "serverUrl", "httpUrl")
 # By name, in lower case and without punctuation. None leaves it to be found out.
 _TRANSPORTS = {"": None, "remote": None, "sse": "sse", "http": None, "streamablehttp": "http"}
-_FILTERS = {
-    "includeTools": "tools",
-    "excludeTools": "exclude_tools",
-    "disabledTools": "exclude_tools",
-}
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 
 
@@ -40,7 +36,7 @@ def read_config(path: Path) -> dict[str, tuple[Any, Json]]:
             if not prefix or prefix in found:
                 raise ValueError("its name must have letters or digits that no other has")
             upstream, settings = _Entry(entry, path).read()
-            settings |= {ours: entry[key] for key, ours in _FILTERS.items() if key in entry}
+            settings |= _filters(entry)
         except ValueError as error:
             raise ConfigurationError(f"{path}, server {name!r}: {error}.") from None
         if _is_this_bridge(upstream, path):
@@ -50,6 +46,12 @@ def read_config(path: Path) -> dict[str, tuple[Any, Json]]:
     if not found:
         raise ConfigurationError(f'{path} has no enabled server under "mcpServers".')
     return found
+
+
+def _filters(entry: Json) -> Json:
+    withheld = [*as_tuple(entry.get("excludeTools")), *as_tuple(entry.get("disabledTools"))]
+    filters = {"tools": entry.get("includeTools"), "exclude_tools": withheld or None}
+    return {option: names for option, names in filters.items() if names is not None}
 
 
 def _parse(path: Path) -> Any:
@@ -131,7 +133,7 @@ class _Entry:
         if isinstance(command, str):
             whole = os.path.expanduser(self._text(command))
             command = [command] if shutil.which(whole) or args else split(command)
-        words = [*_as_list(command), *(split(args) if isinstance(args, str) else _as_list(args))]
+        words = [*as_tuple(command), *(split(args) if isinstance(args, str) else as_tuple(args))]
         return [os.path.expanduser(self._text(word)) for word in words]
 
     def _env(self) -> dict[str, str]:
@@ -171,7 +173,3 @@ class _Entry:
         if value is None:
             raise ValueError(f"the environment variable {name} is not set")
         return value
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

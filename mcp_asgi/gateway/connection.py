@@ -2,26 +2,22 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions
-from mcp.shared.exceptions import (
-    ConnectionClosedError,
-    MCPError,
-    SessionNotFoundError,
-)
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_asgi.gateway.errors import status_of
 from mcp_asgi.gateway.relay import Relay, lacking
-from mcp_asgi.gateway.targets import Era, Headers, Opener
+from mcp_asgi.gateway.target import Era, Guest, Opener
 from mcp_asgi.protocol import versions
-from mcp_asgi.protocol.errors import INVALID_REQUEST, UNSUPPORTED_VERSION
+from mcp_asgi.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import spawn
 
@@ -30,17 +26,10 @@ _CLIENT = {"name": "mcp-asgi", "version": "1"}
 _PROBE_SECONDS = 3
 _PING_SECONDS = 20
 _UPKEEP_SECONDS = 10
+_UNWINDING_SECONDS = 60  # For how long a call that was given up is taken to run on.
 
 # The SDK hands a request's context on to what comes back on that request's own stream.
 _sender: ContextVar[Relay | None] = ContextVar("mcp_asgi.gateway.sender", default=None)
-
-
-class Guest(NamedTuple):
-    """What an upstream gets to know of the client that a session stands for."""
-
-    headers: Headers
-    capabilities: Json
-    older: bool  # Whether it is from before 2026.
 
 
 class Connection:
@@ -51,8 +40,11 @@ class Connection:
         self._guest = guest
         self._changed = changed
         self._relays: list[Relay] = []
-        self._requests = 0
-        self._ending = asyncio.Event()
+        self._unwinding: list[str] = []  # The people whose calls were given up a moment ago.
+        self._requests = 1  # The handshake is the first.
+        # Unlike a task's own cancellation, this lets the SDK end its process or session.
+        self._scope = anyio.CancelScope()
+        self._wanted: set[str] = set()
         self._subscribed: set[str] = set()
         self._listener: asyncio.Task[None] | None = None
         self._acknowledgements: dict[str, asyncio.Future[bool]] = {}
@@ -72,19 +64,18 @@ class Connection:
     async def run(self, opener: Opener, era: Era, ready: asyncio.Event) -> None:
         """Hold the session open. The SDK's contexts must be entered and left by one task."""
         try:
-            async with (
-                opener(self._guest.headers, self.retire) as streams,
-                anyio.create_task_group() as group,
-            ):
-                self._read = streams[0]
-                self._peer: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
-                await group.start(self._receive)
-                await self._greet(era)
-                ready.set()
-                if not self.modern:
-                    group.start_soon(self._keep_alive)
-                await self._ending.wait()
-                group.cancel_scope.cancel()
+            with self._scope:
+                async with (
+                    opener(self._guest, self.retire) as streams,
+                    anyio.create_task_group() as group,
+                ):
+                    self._read = streams[0]
+                    self._peer: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
+                    await group.start(self._receive)
+                    await self._greet(era)
+                    ready.set()
+                    self._request_ended()
+                    await (anyio.sleep_forever() if self.modern else self._keep_alive())
         finally:
             self.retired.set()
             if self._listener is not None:
@@ -97,11 +88,11 @@ class Connection:
     def retire(self) -> None:
         self.retired.set()
         if not self._requests:
-            self._ending.set()
+            self.close()
 
     def close(self) -> None:
         self.retired.set()
-        self._ending.set()
+        self._scope.cancel()
 
     async def _greet(self, era: Era) -> None:
         """Where the upstream has both eras, use the client's, as it would by itself."""
@@ -147,10 +138,15 @@ class Connection:
         while True:
             await asyncio.sleep(_PING_SECONDS)
             await self._upkeep("ping", {})
+            await self.follow(self._wanted)  # Those that failed.
 
-    async def _upkeep(self, method: str, params: Json) -> None:
-        with suppress(MCPError):
+    async def _upkeep(self, method: str, params: Json) -> bool:
+        """Return False if the request failed in a way that need not last."""
+        try:
             await self.request(method, params, options={"timeout": _UPKEEP_SECONDS})
+        except MCPError as error:
+            return error.code == METHOD_NOT_FOUND
+        return True
 
     # Requests
 
@@ -171,13 +167,21 @@ class Connection:
             if _is_fatal(error):
                 self.retired.set()
             raise
+        except asyncio.CancelledError:
+            if relay is not None:
+                self._unwinding.append(relay.person)
+                asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, self._unwinding.pop, 0)
+            raise
         finally:
             _sender.reset(sender)
             if relay is not None:
                 self._relays.remove(relay)
-            self._requests -= 1
-            if self.retired.is_set():
-                self.retire()
+            self._request_ended()
+
+    def _request_ended(self) -> None:
+        self._requests -= 1
+        if self.retired.is_set():
+            self.retire()
 
     async def _send(
         self, method: str, params: Json, options: CallOptions, relay: Relay | None = None
@@ -206,9 +210,9 @@ class Connection:
         """
         if sender is not None:
             return sender if sender in self._relays else None
-        if len({relay.person for relay in self._relays}) != 1:
+        if len({relay.person for relay in self._relays}.union(self._unwinding)) != 1:
             return None
-        return min(reversed(self._relays), key=lambda relay: relay.asking)
+        return min(reversed(self._relays), key=lambda relay: relay.asking, default=None)
 
     async def _asked(self, _: Any, method: str, params: Mapping[str, Any] | None) -> Json:
         if method == "ping":
@@ -245,12 +249,16 @@ class Connection:
 
     async def follow(self, uris: Collection[str]) -> None:
         """Hear of changes to the lists, and to these resources."""
-        new, old = set(uris) - self._subscribed, self._subscribed - set(uris)
-        self._subscribed = set(uris)
+        self._wanted = set(uris)
+        new, old = self._wanted - self._subscribed, self._subscribed - self._wanted
+        self._subscribed -= old
         if not self.modern:
-            for method, some in [("resources/subscribe", new), ("resources/unsubscribe", old)]:
-                await asyncio.gather(*(self._upkeep(method, {"uri": uri}) for uri in some))
+            await asyncio.gather(
+                *map(self._subscribe, new),
+                *(self._upkeep("resources/unsubscribe", {"uri": uri}) for uri in old),
+            )
         elif new or self._listener is None:
+            self._subscribed |= new
             wanted: Json = {f"{group}ListChanged": True for group in GROUPS}
             wanted["resourceSubscriptions"] = sorted(self._subscribed)
             heard = asyncio.get_running_loop().create_future()
@@ -261,10 +269,14 @@ class Connection:
                 if former is not None:
                     former.cancel()
 
+    async def _subscribe(self, uri: str) -> None:
+        if await self._upkeep("resources/subscribe", {"uri": uri}):
+            self._subscribed.add(uri)
+
     async def _listen(self, wanted: Json, heard: asyncio.Future[bool]) -> None:
         _sender.set(None)
         while not self.retired.is_set():
-            id = f"listen-{next(self._ids)}"
+            id, began = f"listen-{next(self._ids)}", time.monotonic()
             self._acknowledgements[id] = heard
             try:
                 await self._send(
@@ -277,8 +289,9 @@ class Connection:
                 self._acknowledgements.pop(id, None)
                 if not heard.done():
                     heard.set_result(False)
-            # A stream that it agreed to has only reached the end of its life.
-            await asyncio.sleep(0.2 if heard.result() else 60)
+            # A stream that it agreed to has only reached the end of its life. News would be lost
+            # in a pause, so there is one only after a stream that ended at once.
+            await asyncio.sleep(began + 0.2 - time.monotonic() if heard.result() else 60)
             heard = asyncio.get_running_loop().create_future()
 
 

@@ -6,6 +6,7 @@ with their own verifier. Checks inside the object then find the token where they
 
 import asyncio
 import contextvars
+import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -24,10 +25,13 @@ from mcp.shared.memory import create_client_server_memory_streams
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from starlette.requests import Request
 
-from mcp_asgi.gateway.targets import Era, Headers, Opener, Target, header_names
+from mcp_asgi.gateway.target import Era, Guest, Headers, Opener, Target, header_names
 from mcp_asgi.protocol.errors import InsufficientScope, Refusal
+from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.server import foreign
+
+logger = logging.getLogger("mcp_asgi")
 
 _FASTMCP = ("fastmcp.server.server.FastMCP",)
 _FASTMCP_AUTH = ("fastmcp.server.auth.auth.AuthProvider",)
@@ -38,7 +42,7 @@ def is_server(value: object) -> bool:
 
 
 class Embedded(Target):
-    announces_apart = True
+    in_process = True
 
     def __init__(self, server: Any, *, forward_headers: Sequence[str] = ()) -> None:
         if hasattr(server, "fastmcp"):  # FastMCP's inner server would go without its guards.
@@ -111,8 +115,7 @@ class Embedded(Target):
         try:
             yield
         finally:
-            if thread.used:
-                thread.submit(sys.modules["django.db"].connections.close_all)
+            thread.end()
 
     async def asks_in_rounds(self, tool: str) -> bool:
         found = None
@@ -125,11 +128,17 @@ class Embedded(Target):
         return "InputRequiredResult" in str(returns)
 
     @asynccontextmanager
-    async def _open(self, headers: Headers, dead: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _open(self, guest: Guest, dead: Callable[[], None]) -> AsyncIterator[Any]:
         pid, inner = os.getpid(), self._inner
         if pid not in self._lifespans or self._lifespans[pid].task.done():
             self._lifespans[pid] = _Lifespan(self._server, inner)
-        state = await asyncio.shield(self._lifespans[pid].state)
+        lifespan = self._lifespans[pid]
+        state = await asyncio.shield(lifespan.state)
+
+        async def end_with_lifespan() -> None:
+            await asyncio.wait([lifespan.task])
+            dead()
+
         async with (
             create_client_server_memory_streams() as ((read, write), theirs),
             anyio.create_task_group() as group,
@@ -137,7 +146,8 @@ class Embedded(Target):
             options = inner.create_initialization_options()
             serve = partial(serve_dual_era_loop, lifespan_state=state, init_options=options)
             group.start_soon(serve, inner, *theirs)
-            yield read, _AsHttp(write, headers)
+            group.start_soon(end_with_lifespan)
+            yield read, _AsHttp(write, guest.headers)
             group.cancel_scope.cancel()
 
     async def close(self) -> None:
@@ -147,11 +157,21 @@ class Embedded(Target):
 
 
 class _CallThread(ThreadPoolExecutor):
-    used = False
+    """One call's thread for Django's async ORM. It starts only if it is needed."""
+
+    _used = _over = False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        self.used = True
+        if self._over:  # Tasks that outlive their calls share a thread.
+            return pool("afterwards", 1).submit(fn, *args, **kwargs)
+        self._used = True
         return super().submit(fn, *args, **kwargs)
+
+    def end(self) -> None:
+        if self._used:
+            self.submit(sys.modules["django.db"].connections.close_all)
+        self._over = True
+        self.shutdown(wait=False)
 
 
 class _Lifespan:
@@ -163,15 +183,17 @@ class _Lifespan:
         self.task = contextvars.Context().run(spawn, self._live(server, inner))
 
     async def _live(self, server: Any, inner: Any) -> None:
-        async with AsyncExitStack() as stack:
-            try:
+        try:
+            async with AsyncExitStack() as stack:
                 if foreign.is_instance(server, _FASTMCP):
                     await stack.enter_async_context(server._lifespan_manager())
                 self.state.set_result(await stack.enter_async_context(inner.lifespan(inner)))
-            except Exception as problem:
-                self.state.set_exception(problem)
-            else:
                 await self.ending.wait()
+        except Exception as problem:
+            if self.state.done():
+                logger.exception("The lifespan of the upstream %r failed.", server.name)
+            else:
+                self.state.set_exception(problem)
 
 
 class _AsHttp:

@@ -12,7 +12,7 @@ import httpx2
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from mcp_asgi.gateway.connection import GROUPS, Connection, Guest
+from mcp_asgi.gateway.connection import GROUPS, Connection
 from mcp_asgi.gateway.errors import (
     TurnedAway,
     UpstreamError,
@@ -22,7 +22,7 @@ from mcp_asgi.gateway.errors import (
     status_of,
 )
 from mcp_asgi.gateway.relay import Relay
-from mcp_asgi.gateway.targets import Era, Opener, Target
+from mcp_asgi.gateway.target import Era, Guest, Opener, Target
 from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import spawn
@@ -30,6 +30,7 @@ from mcp_asgi.server.items import Kind
 
 logger = logging.getLogger("mcp_asgi")
 
+KEYS = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
 MAX_PAGES = 1000
 MAX_SUBSCRIPTIONS = 1000
 _FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
@@ -37,15 +38,19 @@ _STEADY_SECONDS = 5  # A session that lasts this long starts the backoff afresh.
 _START_SECONDS = 120  # A command may have to download itself first.
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     """What all the links to one upstream have in common."""
 
     target: Target
-    era: Era
     title: str  # How messages to callers begin.
-    wait: float
     changed: Callable[[str, str | None], None]
+    era: Era
+    shared: bool
+    timeout: float | None
+    wait: float
+    max_sessions: int
+    idle_timeout: float
     stateless: bool = False  # Known to be a URL of the modern era, which users can share.
 
 
@@ -53,13 +58,13 @@ class Link:
     def __init__(self, route: Route, guest: Guest) -> None:
         self.users = 0
         self.used = time.monotonic()
+        self.lists: dict[Kind, dict[str, Json]] = {}  # Any thread may look.
         self._route, self._guest = route, guest
         self._connections: list[Connection] = []  # A second is modern, where the first is not.
         self._sessions: dict[asyncio.Task[None], Connection] = {}
         self._problem: Exception | None = None
         self._settled = asyncio.Event()  # Set unless a first attempt to connect is under way.
         self._since = time.monotonic()
-        self._lists: dict[Kind, list[Json]] = {}
         self._shown: set[str] = set()  # The groups whose lists a client may be holding.
         self._changes = 0
         self._uris: dict[str, None] = {}
@@ -83,7 +88,8 @@ class Link:
                     await self._connections[0].retired.wait()
                     self._settled.clear()
                     self._since = time.monotonic()
-                    delay *= self._since - began < _STEADY_SECONDS
+                    if self._since - began >= _STEADY_SECONDS:
+                        delay = 0
                 for connection in self._connections:
                     connection.retire()
                 await asyncio.sleep(delay * random.uniform(0.8, 1))
@@ -94,7 +100,7 @@ class Link:
     async def _connect(self) -> None:
         target = self._route.target
         self._connections = [first := await self._open_any()]
-        if target.announces_apart and not first.modern:
+        if target.in_process and not first.modern:  # It tells some changes to modern clients alone.
             with suppress(Exception):  # Its calls work without.
                 self._connections.append(await self._open(*target.ways("modern")[0]))
         await self._follow()
@@ -108,14 +114,17 @@ class Link:
         self._settled.set()
 
     async def _open_any(self) -> Connection:
-        problems = []
-        for opener, era in self._route.target.ways(self._route.era):
+        route, problems = self._route, []
+        # A crowd must never fall back to a URL's session, not even if that was slow to answer.
+        wanted = "modern" if self._guest.crowd and route.target.remote else route.era
+        for opener, era in route.target.ways(wanted):
             try:
                 return await self._open(opener, era)
             except Exception as problem:
                 problems.append(problem)
                 if isinstance(root_of(problem), OSError | httpx2.ConnectError | TurnedAway):
                     raise  # Another way would fare no better.
+        route.stateless = False  # It answers, but not as it did.
         raise problems[0]
 
     async def _open(self, opener: Opener, era: Era) -> Connection:
@@ -127,7 +136,7 @@ class Link:
         try:
             await asyncio.wait_for(ready.wait(), max(_START_SECONDS, self._route.wait))
         except BaseException:
-            session.cancel()
+            connection.close()
             raise
         if session.done():
             session.result()
@@ -142,7 +151,7 @@ class Link:
         why, target = reason(problem), self._route.target
         if self._problem is None or why != reason(self._problem):
             # Only the user's own code has a traceback worth reading. A URL may hold a secret.
-            own = problem if target.announces_apart else None
+            own = problem if target.in_process else None
             logger.warning("The upstream %r is unavailable: %s.", target.place, why, exc_info=own)
         self._problem = problem
         self._settled.set()
@@ -155,9 +164,10 @@ class Link:
 
     async def connection(self) -> Connection:
         """Wait for a first attempt, but not for the retries of an upstream that is down."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(0, self._since + self._route.wait - time.monotonic())):
-                await self._settled.wait()
+        if not self._settled.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._since + self._route.wait - time.monotonic()):
+                    await self._settled.wait()
         if self._settled.is_set() and self._problem is None:
             if not self._connections[0].retired.is_set():
                 return self._connections[0]
@@ -183,37 +193,50 @@ class Link:
         relay: Relay | None = None,
         options: CallOptions | None = None,
     ) -> Json:
-        async def send() -> Json:
-            connection = await self.connection()
-            if method == "tools/call" and await self._route.target.asks_in_rounds(params["name"]):
-                connection = self._connections[-1]
-            return await connection.request(method, params, relay, options)
-
         try:
             try:
-                return await send()
+                return await self._send(method, params, relay, options)
             except SessionNotFoundError:  # The upstream has thereby said that nothing ran.
-                return await send()
+                return await self._send(method, params, relay, options)
         except ConnectionClosedError as error:
             doubt = " The call may or may not have run." if relay and may_have_run(error) else ""
             raise self._failure("failed", error, doubt) from None
         except MCPError as error:
             raise McpError(error.code, error.message, error.data) from None
 
-    async def listing(self, kind: Kind, afresh: bool) -> list[Json]:
-        if not afresh and kind in self._lists:
-            return self._lists[kind]
+    async def _send(
+        self, method: str, params: Json, relay: Relay | None, options: CallOptions | None
+    ) -> Json:
+        connection, target = await self.connection(), self._route.target
+        if method == "tools/call" and await target.asks_in_rounds(params["name"]):
+            connection = self._connections[-1]
+        if relay is None or connection.modern or not self._guest.crowd:
+            return await connection.request(method, params, relay, options)
+        own = await self._open_any()  # A session keeps state, so a stranger's call gets a new one.
+        try:
+            return await own.request(method, params, relay, options)
+        finally:
+            own.retire()
+
+    async def listing(self, kind: Kind, afresh: bool) -> dict[str, Json]:
+        """Return the upstream's entries, by name or URI."""
+        if not afresh and kind in self.lists:
+            return self.lists[kind]
         for _ in range(3):
             connection, changes = await self.connection(), self._changes
             entries = [] if connection.offers(_group(kind)) is None else await self._fetch(kind)
             if changes == self._changes:  # Many servers add tools just after the handshake.
                 break
-        self._lists[kind] = entries
+        by_key: dict[str, Json] = {}
+        for entry in entries:
+            by_key.setdefault(str(entry.get(KEYS[kind])), entry)
+        self.lists[kind] = by_key
         self._shown.add(_group(kind))
-        return entries
+        return by_key
 
     async def _fetch(self, kind: Kind) -> list[Json]:
         method = "resources/templates/list" if kind == "resourceTemplates" else f"{kind}/list"
+        place = self._route.target.place
         entries: list[Json] = []
         cursors: list[Json] = [{}]
         try:
@@ -224,12 +247,14 @@ class Link:
                     if not page.get("nextCursor") or {"cursor": page["nextCursor"]} in cursors:
                         break
                     cursors.append({"cursor": page["nextCursor"]})
+                else:
+                    logger.warning("%s of %r is cut off at %d pages.", method, place, MAX_PAGES)
         except TimeoutError:
-            logger.warning("The upstream %r did not answer %s.", self._route.target.place, method)
+            logger.warning("The upstream %r did not answer %s.", place, method)
             raise UpstreamError(f"{self._route.title} did not answer in time.") from None
         except McpError as error:
             if error.code != METHOD_NOT_FOUND:
-                logger.warning("%s failed at %r: %r", method, self._route.target.place, str(error))
+                logger.warning("%s failed at %r: %r", method, place, str(error))
                 raise
         return [entry for entry in entries if isinstance(entry, dict)]
 
@@ -250,7 +275,7 @@ class Link:
     def _changed(self, group: str, uri: str | None) -> None:
         if uri is None:
             self._changes += 1
-            self._lists = {kind: old for kind, old in self._lists.items() if _group(kind) != group}
+            self.lists = {kind: old for kind, old in self.lists.items() if _group(kind) != group}
         # Otherwise a new session's first news would make every client list again.
         if uri is not None or group in self._shown:
             self._route.changed(group, uri)

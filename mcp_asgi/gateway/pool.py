@@ -3,39 +3,46 @@
 import asyncio
 import atexit
 import contextvars
+import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import msgspec
 from mcp.server.auth.middleware.auth_context import auth_context_var
 
-from mcp_asgi.gateway.connection import Guest
 from mcp_asgi.gateway.link import Link, Route
+from mcp_asgi.gateway.target import Guest
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import spawn
 
+logger = logging.getLogger("mcp_asgi")
+
+MAX_OPEN_CALLS = 1000
 _STOP_SECONDS = 8
-_open: dict[int, list["Pool"]] = {}  # By process: a fork must leave its parent's alone.
+_pools: dict[int, dict[Route, "Pool"]] = {}  # By process: a fork must leave its parent's alone.
+
+
+def pool_of(route: Route) -> "Pool":
+    pools = _pools.setdefault(os.getpid(), {})
+    return pools.get(route) or pools.setdefault(route, Pool(route))
 
 
 class Pool:
-    def __init__(self, route: Route, size: int, idle_timeout: float) -> None:
-        self._route, self._size, self._idle_timeout = route, size, idle_timeout
-        self._links: dict[bytes, tuple[Link, asyncio.Task[None]]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+    def __init__(self, route: Route) -> None:
+        self.links: dict[bytes, Link] = {}  # Any thread may look.
+        self._route = route
+        self._tasks: dict[Link, asyncio.Task[None]] = {}  # Also those that are still closing.
         self._sweeper: asyncio.Task[None] | None = None
-        _open.setdefault(os.getpid(), []).append(self)
+        self._calls = 0
 
     @contextmanager
-    def lease(self, owner: str, guest: Guest) -> Iterator[Link]:
-        key = msgspec.json.encode([owner, guest])
-        if key not in self._links:
+    def lease(self, key: bytes, guest: Guest) -> Iterator[Link]:
+        if key not in self.links:
             self._make_room()
             self._add(key, Link(self._route, guest))
-        link = self._links[key][0]
+        link = self.links[key]
         link.users += 1
         try:
             yield link
@@ -43,61 +50,74 @@ class Pool:
             link.users -= 1
             link.used = time.monotonic()
 
+    @contextmanager
+    def open_call(self) -> Iterator[None]:
+        """Count a call. The server cannot, as one that waits for an answer has no request."""
+        if self._calls >= MAX_OPEN_CALLS:
+            raise Unavailable(f"{self._route.title} has {MAX_OPEN_CALLS} calls open.")
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+
     def _add(self, key: bytes, link: Link) -> None:
         # A link outlives this request, so it takes nothing from it but the verified token.
         context = contextvars.Context()
         context.run(auth_context_var.set, auth_context_var.get())
-        task = context.run(spawn, link.run())
-        self._links[key] = (link, task)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self.links[key], self._tasks[link] = link, context.run(spawn, link.run())
+        self._tasks[link].add_done_callback(lambda _: self._tasks.pop(link), context=context)
         if self._sweeper is None:
             self._sweeper = contextvars.Context().run(spawn, self._sweep())
 
+    def _drop(self, key: bytes) -> None:
+        self._tasks[self.links.pop(key)].cancel()
+
     def _idle(self) -> list[tuple[bytes, Link]]:
         """The links that serve no call. The one that would be missed least comes first."""
-        idle = [(key, link) for key, (link, _) in self._links.items() if not link.users]
+        idle = [(key, link) for key, link in self.links.items() if not link.users]
         return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].used))
 
     def _make_room(self) -> None:
-        if len(self._links) >= self._size:
-            if not (idle := self._idle()):
-                title = self._route.title
-                raise Unavailable(f"{title} is busy with {self._size} sessions. Try again shortly.")
-            self._links.pop(idle[0][0])[1].cancel()
+        route, size = self._route, self._route.max_sessions
+        if len(self.links) < size:
+            return
+        if not (idle := self._idle()):
+            raise Unavailable(f"{route.title} is busy with {size} sessions. Try again shortly.")
+        key, link = idle[0]
+        if link.watched:
+            logger.warning(
+                "A session with %r lost its subscriptions, to make room. Raise max_sessions=.",
+                route.target.place,
+            )
+        self._drop(key)
 
     async def _sweep(self) -> None:
         """Close idle links but the last, which goes on hearing of changes."""
         while True:
-            await asyncio.sleep(self._idle_timeout / 4)
+            await asyncio.sleep(self._route.idle_timeout / 4)
             for key, link in self._idle():
-                stale = time.monotonic() - link.used > self._idle_timeout
-                if stale and not link.watched and len(self._links) > 1:
-                    self._links.pop(key)[1].cancel()
+                stale = time.monotonic() - link.used > self._route.idle_timeout
+                if stale and not link.watched and len(self.links) > 1:
+                    self._drop(key)
 
     async def close(self) -> None:
         if self._sweeper is not None:
             self._sweeper.cancel()
-            self._sweeper = None
-        while self._links:
-            self._links.popitem()[1][1].cancel()
+        for key in list(self.links):
+            self._drop(key)
         if self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.values())
         await self._route.target.close()
-
-
-def close(pools: Sequence[Pool]) -> None:
-    """End the sessions and their processes, from any thread but the loop's."""
-
-    async def together() -> None:
-        await asyncio.gather(*(pool.close() for pool in pools))
-
-    if pools:
-        with suppress(TimeoutError):
-            asyncio.run_coroutine_threadsafe(together(), background_loop()).result(_STOP_SECONDS)
 
 
 @atexit.register
 def stop() -> None:
     """End this process's upstreams and wait for that. It happens by itself at a normal exit."""
-    close(_open.get(os.getpid(), ()))
+
+    async def close_all() -> None:
+        await asyncio.gather(*(pool.close() for pool in _pools.pop(os.getpid(), {}).values()))
+
+    if os.getpid() in _pools:
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(close_all(), background_loop()).result(_STOP_SECONDS)

@@ -23,14 +23,18 @@ from mcp_asgi.protocol.errors import INVALID_REQUEST, UNAVAILABLE, McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import Signal, spawn
 from mcp_asgi.server.call import Call
+from mcp_asgi.server.failures import Unexpected
+from mcp_asgi.server.interview import MAX_ROUNDS
 from mcp_asgi.server.questions import Ask, AskModel, AskRoots
 
 Event = tuple[str, Any]  # Its kind is "progress", "log", "alive", or one that ends a leg:
 LAST = ("question", "result", "error")
+Send = Callable[[Json], Awaitable[Json]]
 
 BEAT_SECONDS = 2.0
 PATIENCE_SECONDS = 10.0
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
+_MODES = {"form": Ask(""), "url": Ask("", url="-")}
 
 
 def lacking(question: Json, capabilities: Json) -> Json | None:
@@ -50,23 +54,31 @@ def lacking(question: Json, capabilities: Json) -> Json | None:
 def abilities(call: Call) -> Json:
     """The part of a client's capabilities that can be passed through, in one spelling."""
     has, found = call.capabilities, dict[str, Any]()
-    for mode, question in {"form": Ask(""), "url": Ask("", url="-")}.items():
+    for mode, question in _MODES.items():
         if not question.missing(has):
             found.setdefault("elicitation", {})[mode] = {}
-    if not AskModel("").missing(has):
+    if isinstance(has.get("sampling"), dict):
         found["sampling"] = {"tools": {}} if "tools" in has["sampling"] else {}
-    if not AskRoots().missing(has):
+    if isinstance(has.get("roots"), dict):
         found["roots"] = {}
     return found
+
+
+def answering(answers: Json, state: str | None) -> Json:
+    """The parameters with which a modern request is sent again."""
+    given = {"inputResponses": answers or None, "requestState": state}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 class Relay:
     """The upstream's end of a call. It lives on the background loop."""
 
-    def __init__(self, call: Call, person: str | None, deliver: Callable[[Event], None]) -> None:
+    def __init__(
+        self, call: Call, person: str | None, abilities: Json, deliver: Callable[[Event], None]
+    ) -> None:
         self.ticket = secrets.token_hex(16)
         self.person = person or self.ticket  # No two strangers count as one.
-        self.capabilities = abilities(call) if call.method in _ASKING_METHODS else {}
+        self.capabilities = abilities if call.method in _ASKING_METHODS else {}
         self.log_level = call.log_level
         self._hub, self._seconds = call.server.hub, call.server.question_timeout
         self._deliver = deliver
@@ -79,17 +91,36 @@ class Relay:
     def asking(self) -> bool:
         return self._turn.locked()
 
-    async def run(self, work: Awaitable[Event]) -> None:
+    async def run(self, send: Send, params: Json, remote: bool) -> None:
         self._task = asyncio.current_task()
+        if "progressToken" in params["_meta"]:  # Clients' own tokens could collide.
+            params["_meta"]["progressToken"] = self.ticket
         try:
-            self.emit(*await work)
+            self.emit(*await self._rounds(send, params, remote))
         except McpError as error:
             self._fail(error)
+        except Exception as problem:  # After a question, no request is there to catch it.
+            self._fail(UpstreamError(Unexpected(problem, "a call to an upstream").message))
         except asyncio.CancelledError:
             self._fail(UpstreamError("The call was given up. It may have run in part."))
             raise
         finally:
             self._task = None
+
+    async def _rounds(self, send: Send, params: Json, remote: bool) -> Event:
+        """Send the request, and again for each round of questions that a modern upstream ends."""
+        for _ in range(MAX_ROUNDS):
+            result = await send(params)
+            if result.get("resultType") != "input_required":
+                return "result", result
+            questions, state = result.get("inputRequests"), result.get("requestState")
+            if questions and remote:  # Any worker can go on from here.
+                return "question", {"questions": questions, "state": state, "leg": self.ticket[:8]}
+            # A local upstream seals its state with a key that no other process has.
+            answers = await self.ask(questions) if questions else await asyncio.sleep(0.1, {})
+            kept = params.keys() - {"inputResponses", "requestState"}
+            params = {key: params[key] for key in kept} | answering(answers, state)
+        raise UpstreamError(f"Gave up after {MAX_ROUNDS} rounds of questions.")
 
     def _fail(self, error: McpError) -> None:
         self.emit("error", (error.code, error.message, error.data, error.status))

@@ -1,57 +1,55 @@
 """An upstream's tool, prompt or resource, and its results as the caller's version has them."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from mcp.shared import inbound
+from pydantic_core import PydanticSerializationError, to_json
 
 from mcp_asgi.gateway import relay
 from mcp_asgi.gateway.errors import UpstreamError
-from mcp_asgi.gateway.link import Link
-from mcp_asgi.gateway.relay import Event, Relay
+from mcp_asgi.gateway.link import KEYS
+from mcp_asgi.gateway.relay import Event
+from mcp_asgi.gateway.visit import Visit
 from mcp_asgi.protocol import errors, versions
 from mcp_asgi.protocol.content import Audio, ResourceLink, block
 from mcp_asgi.protocol.errors import McpError, NotFound, Refusal, ToolError
-from mcp_asgi.protocol.jsonrpc import NOTHING, Argument, Json
+from mcp_asgi.protocol.jsonrpc import Argument, Json
 from mcp_asgi.server import schemas
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
-from mcp_asgi.server.interview import MAX_ROUNDS, Unanswered
+from mcp_asgi.server.interview import Unanswered
 from mcp_asgi.server.items import Item, Kind
 from mcp_asgi.server.questions import Question
 from mcp_asgi.server.sources import away
 
-if TYPE_CHECKING:
-    from mcp_asgi.gateway.upstream import Upstream
-
-KEYS = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
 _RESERVED = "io.modelcontextprotocol/"
 # These are about the way from here to the upstream, which the caller can do nothing about.
 _OUR_FAULTS = (errors.UNAVAILABLE, errors.HEADER_MISMATCH, errors.UNSUPPORTED_VERSION)
 
 
 class Remote(Item):
-    def __init__(self, upstream: "Upstream", kind: Kind, listing: Json, version: str) -> None:
+    def __init__(self, visit: Visit, kind: Kind, listing: Json) -> None:
         """Raise ValueError for an entry that would spoil the whole list for a client."""
-        self.kind, self._upstream = kind, upstream
+        self.kind, self._visit = kind, visit
         self.key_field = KEYS[kind]  # type: ignore[misc]
         self._own_key = listing.get(self.key_field)
         listing = {"name": self._own_key} | listing
         if not isinstance(self._own_key, str) or not isinstance(listing["name"], str):
             raise ValueError(f"it has no {self.key_field}")
         if kind == "tools":
-            listing = _tool(listing, version)
+            listing = _tool(listing, visit.call.version)
             self.headers = schemas.mirrored_headers(listing["inputSchema"])
-        super().__init__(listing, {"timeout": upstream.timeout} if upstream.timeout else {})
+        super().__init__(listing, {"timeout": visit.route.timeout} if visit.route.timeout else {})
 
     def run(self, call: Call) -> Awaitable[Json]:
         params: Json = {"uri": call.params.uri}
         if self.kind in ("tools", "prompts"):
-            params = {"name": self._own_key, "arguments": _arguments(call)}
+            if not isinstance(arguments := call.arguments, dict):
+                raise ToolError("Invalid arguments: they must be an object.")
+            params = {"name": self._own_key, "arguments": arguments}
         return self._relayed(call, params)
 
     async def complete(self, argument: Argument, call: Call) -> Json:
@@ -73,11 +71,12 @@ class Remote(Item):
         interview = call.interviewing()
         kept = interview.kept
         answers = _answers(call, kept) if kept else call.params.input_responses or {}
+        params |= {"_meta": _unreserved(call.meta)} | relay.answering(answers, kept.get("state"))
+        _check_depth(params)
         if "ticket" in kept:
             events = self._resumed(call, kept, answers)
         else:
-            params |= _retry(answers, kept.get("state"))
-            events = self._upstream.relay(call, partial(self._exchange, call, params))
+            events = self._visit.relay(params, {"headers": self._mirrored(params)})
         kind, data = await away(call, lambda: _follow(events, Context(call)))
         if kind == "error":
             raise _error(call, *data)
@@ -94,40 +93,25 @@ class Remote(Item):
         raise Unanswered
 
     async def _resumed(self, call: Call, kept: Json, answers: Json) -> AsyncGenerator[Event, None]:
-        await self._upstream.admit(call)
+        await self._visit.admit()
         events = relay.resume(call.server.hub, kept["ticket"], kept["leg"], answers)
         async with aclosing(events):
             async for event in events:
                 yield event
 
-    async def _exchange(self, call: Call, params: Json, link: Link, relay: Relay) -> Event:
-        """Send the request, and again for each round of questions that a modern upstream ends."""
-        meta = _unreserved(call.meta)
-        if "progressToken" in meta:
-            meta["progressToken"] = relay.ticket
-        params = params | {"_meta": meta}
-        mirrored = inbound.x_mcp_header_map(self.listing["inputSchema"]) if self.headers else {}
-        headers = inbound.mcp_param_headers(mirrored, params.get("arguments", {}))
-        for _ in range(MAX_ROUNDS):
-            result = await link.request(call.method, params, relay, {"headers": headers})
-            if result.get("resultType") != "input_required":
-                return "result", result
-            questions, state = result.get("inputRequests"), result.get("requestState")
-            if questions and self._upstream.remote:  # Any worker can go on from here.
-                nonce = relay.ticket[:8]
-                return "question", {"questions": questions, "state": state, "leg": nonce}
-            # A local upstream seals its state with a key that no other process has.
-            answers = await relay.ask(questions) if questions else await asyncio.sleep(0.1, {})
-            params = {
-                k: v for k, v in params.items() if k not in ("inputResponses", "requestState")
-            }
-            params |= _retry(answers, state)
-        raise UpstreamError(f"Gave up after {MAX_ROUNDS} rounds of questions.")
+    def _mirrored(self, params: Json) -> dict[str, str]:
+        if not self.headers:
+            return {}
+        mirrored = inbound.x_mcp_header_map(self.listing["inputSchema"])
+        return inbound.mcp_param_headers(mirrored, params["arguments"])
 
 
-def _retry(answers: Json, state: str | None) -> Json:
-    given = {"inputResponses": answers or None, "requestState": state}
-    return {key: value for key, value in given.items() if value is not None}
+def _check_depth(params: Json) -> None:
+    """What the SDK cannot encode would end its session, and everyone's calls on that."""
+    try:
+        to_json({"params": [params]})  # With room for the envelope.
+    except PydanticSerializationError:
+        raise ToolError("The request is nested too deeply to be passed on.") from None
 
 
 async def _follow(events: AsyncGenerator[Event, None], context: Context) -> Event:
@@ -168,14 +152,6 @@ def _answers(call: Call, kept: Json) -> Json:
     asked = kept["questions"]
     questions = [_Passed(key, request, kept["leg"]) for key, request in asked.items()]
     return dict(zip(asked, call.interviewing().ask(questions), strict=True))
-
-
-def _arguments(call: Call) -> Json:
-    raw = bytes(call.params.arguments)
-    try:
-        return {} if raw in NOTHING else msgspec.json.decode(raw, type=Json)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ToolError(f"Invalid arguments: {error}") from None
 
 
 def _unreserved(meta: Any) -> Json:

@@ -1,60 +1,39 @@
-"""An upstream as a source of the catalog: who is asking, and which link serves them."""
+"""An upstream as a source of the catalog: its options, and how its items are found."""
 
 import asyncio
 import inspect
 import logging
 import os
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from mcp.client.stdio import StdioServerParameters
 from mcp.shared.uri_template import UriTemplate
 
-from mcp_asgi.gateway.connection import GROUPS, Guest
+from mcp_asgi.gateway.command import Command
+from mcp_asgi.gateway.connection import GROUPS
 from mcp_asgi.gateway.embedded import Embedded, is_server
 from mcp_asgi.gateway.link import Link, Route
-from mcp_asgi.gateway.pool import Pool
-from mcp_asgi.gateway.relay import LAST, Event, Relay, abilities
-from mcp_asgi.gateway.remote import KEYS, Remote
-from mcp_asgi.gateway.targets import Command, Era, Headers, Target, Url
-from mcp_asgi.protocol.errors import ConfigurationError, Unavailable, quoted
+from mcp_asgi.gateway.remote import Remote
+from mcp_asgi.gateway.target import Era, Target
+from mcp_asgi.gateway.url import Url
+from mcp_asgi.gateway.visit import Visit
+from mcp_asgi.protocol.errors import ConfigurationError, quoted
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.protocol.versions import STATELESS
-from mcp_asgi.runtime.threads import background_loop
-from mcp_asgi.runtime.waiting import soon, spawn
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Kind, Options, as_tuple
 from mcp_asgi.server.server import Server
+from mcp_asgi.server.sources import away
 
 logger = logging.getLogger("mcp_asgi")
 
-T = TypeVar("T")
+Found = tuple[Kind, Json]
 
-MAX_OPEN_CALLS = 1000
 _GATHER_SECONDS = 0.05
-_EVERY_ABILITY: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
-_served: ContextVar[tuple[Any, Any]] = ContextVar("mcp_asgi.gateway.served")
-
-
-def current_request() -> Any:
-    """In a handler of an included server object: the host's own request."""
-    return _current()[0]
-
-
-def current_user() -> Any:
-    """In a handler of an included server object: the user, as the host found them."""
-    return _current()[1]
-
-
-def _current() -> tuple[Any, Any]:
-    if (served := _served.get(None)) is None:
-        raise RuntimeError("There is no request here. Only an included server's handlers have one.")
-    return served
 
 
 def include(
@@ -116,59 +95,60 @@ class Upstream:
             raise ValueError('era= is "auto", "legacy" or "modern"')
         if not all(n is None or n > 0 for n in (timeout, wait, max_sessions, idle_timeout)):
             raise ValueError("timeout=, wait=, max_sessions= and idle_timeout= must exceed 0")
-        if shared and isinstance(target, Embedded):
+        if shared and target.in_process:
             raise ValueError("shared= is for a command or a URL. A server object runs once anyway")
         self._only = None if tools is None else as_tuple(tools)
         self._excluded = as_tuple(exclude_tools)
-        self.timeout, self.remote = timeout, target.remote
-        self._server, self._target, self._shared = server, target, shared
-        title = f"The upstream server {name!r}" if name else "The upstream server"
-        self._route = Route(target, era, title, wait, self._changed)
-        self._limits = (max_sessions or target.max_sessions, idle_timeout)
-        self._pools: dict[int, Pool] = {}
+        self._server = server
         self._news: set[tuple[int, str, str | None]] = set()
-        self._open_calls: set[Relay] = set()
-
-    # The catalog's side
+        title = f"The upstream server {name!r}" if name else "The upstream server"
+        size = max_sessions or target.max_sessions
+        self._route = Route(
+            target, title, self._changed, era, shared, timeout, wait, size, idle_timeout
+        )
 
     async def items(self, kind: Kind, call: Call) -> list[Remote]:
-        entries = await self._with_link(
-            call, lambda link: link.listing(kind, not call.params.cursor)
-        )
-        return [item for entry in entries if (item := self._item(kind, entry, call))]
+        visit = await Visit.of(self._route, call)
+        entries = await visit.use(lambda link: link.listing(kind, afresh=not call.params.cursor))
+        return [item for entry in entries.values() if (item := self._item(visit, kind, entry))]
 
     async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Remote | None:
-        async def look(link: Link) -> tuple[Kind, Json] | None:
-            found = await _look_up(link, kind, key, afresh)
+        async def look(link: Link) -> Found | None:
+            found = await _listed(link, kind, key, afresh)
             if found is None and afresh and call.method == "resources/read":
-                return await _unlisted(
-                    link, key, alone=len(call.server.catalog.sources.offers) == 1
-                )
+                return await _unlisted(link, key, call)
             return found
 
-        found = await self._with_link(call, look)
-        return found and self._item(*found, call)
+        visit = await Visit.of(self._route, call)
+        if not afresh and (entry := visit.remembered(kind, key)):
+            return self._item(visit, kind, entry)
+        found = await away(call, lambda: visit.use(look))
+        return found and self._item(visit, *found)
 
     async def watch(self, uris: Sequence[str], call: Call) -> None:
-        async def watch(link: Link) -> None:
-            await link.watch([uri for uri in uris if await _look_up(link, "resources", uri, False)])
+        async def has(link: Link, uri: str) -> Found | None:
+            return await _listed(link, "resources", uri, False) or await _unlisted(link, uri, call)
 
-        # On a shared link, one user's subscriptions would crowd out another's.
-        await _in_background(self._using(call, watch, call.caller.user, personal=bool(uris)))
+        async def watch(link: Link) -> None:
+            await link.watch([uri for uri in uris if await has(link, uri)])
+
+        # On a link that users share, one's subscriptions would crowd out another's.
+        visit = await Visit.of(self._route, call, own=bool(uris))
+        await visit.use(watch)
 
     async def instructions(self, call: Call) -> Any:
-        connection = await self._with_link(call, Link.connection)
-        return connection.introduction.get("instructions")
+        visit = await Visit.of(self._route, call)
+        return (await visit.use(Link.connection)).introduction.get("instructions")
 
-    def _item(self, kind: Kind, entry: Json, call: Call) -> Remote | None:
+    def _item(self, visit: Visit, kind: Kind, entry: Json) -> Remote | None:
         name = entry.get("name")
         unwanted = name in self._excluded or (self._only is not None and name not in self._only)
         if kind == "tools" and unwanted:
             return None
         try:
-            return Remote(self, kind, entry, call.version)
+            return Remote(visit, kind, entry)
         except ValueError as error:
-            _warn_once(f"{quoted(name)} of {self._target.place!r} is left out: {error}.")
+            _warn_once(f"{quoted(name)} of {self._route.target.place!r} is left out: {error}.")
             return None
 
     def _changed(self, group: str, uri: str | None) -> None:
@@ -185,96 +165,25 @@ class Upstream:
             self._news.add(news)
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, announce)
 
-    # Reaching it for a caller
 
-    async def admit(self, call: Call) -> None:
-        await _in_background(self._target.admit(self._headers(call)))
-
-    def _headers(self, call: Call) -> Headers:
-        theirs = getattr(call.caller.request, "headers", {})
-        return {name: value for name in self._target.forwarded if (value := theirs.get(name))}
-
-    async def _with_link(self, call: Call, work: Callable[[Link], Awaitable[T]]) -> T:
-        return await _in_background(self._using(call, work, call.caller.user))
-
-    async def _using(
-        self, call: Call, work: Callable[[Link], Awaitable[T]], user: Any, personal: bool = False
-    ) -> T:
-        """An older server keeps state for its one client, so each user gets a session."""
-        headers = self._headers(call)
-        _served.set((call.caller.request, user))
-        await self._target.admit(headers)
-        older = call.version < STATELESS and self._route.era == "auto"
-        owner, guest = await call.caller.owner(), Guest(headers, abilities(call), older)
-        if self._shared:
-            owner, guest = "", Guest(headers, _EVERY_ABILITY, older=False)
-        elif self._route.stateless and not older and not personal:
-            owner = ""
-        if (pid := os.getpid()) not in self._pools:
-            self._pools[pid] = Pool(self._route, *self._limits)
-        with self._pools[pid].lease(owner, guest) as link:
-            return await work(link)
-
-    async def relay(
-        self, call: Call, exchange: Callable[[Link, Relay], Awaitable[Event]]
-    ) -> AsyncGenerator[Event, None]:
-        """Begin a call, and yield the events of its first leg."""
-        if len(self._open_calls) >= MAX_OPEN_CALLS:
-            raise Unavailable(f"{self._route.title} has {MAX_OPEN_CALLS} calls open.")
-        loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
-        caller = call.caller
-        # Without a login, callers over HTTP are strangers. On stdio there is just the one.
-        person = await caller.owner() if await caller.identity() or not caller.place else None
-        relay = Relay(call, person, lambda event: soon(loop, events.put_nowait, event))
-
-        async def run(link: Link) -> None:
-            self._open_calls.add(relay)
-            try:
-                async with self._target.around_call():
-                    await relay.run(exchange(link, relay))
-            finally:
-                self._open_calls.discard(relay)
-
-        task = _in_background(self._using(call, run, caller.user))
-        task.add_done_callback(lambda _: events.put_nowait(None))
-        event = None
-        try:
-            while event := await events.get():
-                yield event
-            task.result()
-        finally:
-            if event is None or event[0] not in LAST:
-                task.cancel()
-
-
-def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
-    """The SDK's objects are tied to a loop, and only this one is sure to last."""
-    loop = background_loop()
-    if asyncio.get_running_loop() is loop:
-        return spawn(work)
-    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-async def _look_up(link: Link, kind: Kind, key: str, afresh: bool) -> tuple[Kind, Json] | None:
-    for entry in await link.listing(kind, afresh):
-        if entry.get(KEYS[kind]) == key:
-            return kind, entry
-    for entry in await link.listing("resourceTemplates", afresh) if kind == "resources" else ():
-        with suppress(ValueError):
-            if _template(str(entry.get("uriTemplate"))).match(key) is not None:
-                return "resourceTemplates", entry
+async def _listed(link: Link, kind: Kind, key: str, afresh: bool) -> Found | None:
+    if entry := (await link.listing(kind, afresh)).get(key):
+        return kind, entry
+    if kind == "resources":
+        for template, entry in (await link.listing("resourceTemplates", afresh)).items():
+            with suppress(ValueError):
+                if _template(template).match(key) is not None:
+                    return "resourceTemplates", entry
     return None
 
 
-async def _unlisted(link: Link, uri: str, alone: bool) -> tuple[Kind, Json] | None:
+async def _unlisted(link: Link, uri: str, call: Call) -> Found | None:
     """Tools link to resources that no list has. Their scheme tells whose they are."""
-    kinds: tuple[Kind, ...] = ("resources", "resourceTemplates")
-    known = [
-        str(entry.get(KEYS[kind])) for kind in kinds for entry in await link.listing(kind, False)
-    ]
-    scheme = uri.partition(":")[0] + ":"
-    has_resources = (await link.connection()).offers("resources") is not None
-    if has_resources and (alone or any(each.startswith(scheme) for each in known)):
+    if (await link.connection()).offers("resources") is None:
+        return None
+    known = await link.listing("resources", False) | await link.listing("resourceTemplates", False)
+    scheme, alone = uri.partition(":")[0] + ":", len(call.server.catalog.sources.offers) == 1
+    if alone or any(each.startswith(scheme) for each in known):
         return "resources", {"uri": uri}
     return None
 

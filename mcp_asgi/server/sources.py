@@ -16,7 +16,8 @@ Inclusion = tuple[str, Options, list[Any]]  # The arguments of `Item.included`.
 class Source(Protocol):
     """Items that are only known when a request comes, as another process's are.
 
-    Its methods run on a loop, and raise McpError if it cannot serve this caller now.
+    Its methods raise McpError if it cannot serve this caller now. They run on a loop, except
+    `find`, which goes `away` only if it must.
     """
 
     async def items(self, kind: Kind, call: Call) -> Sequence[Item]: ...
@@ -32,7 +33,11 @@ async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     """Run a source's code on a loop, where the user could not load lazily."""
     await call.caller.identity(call)
     getattr(call.caller.user, "is_authenticated", None)
-    return await call.run_async(work())
+
+    async def start() -> T:
+        return await work()
+
+    return await call.run_async(start())
 
 
 class Offer(NamedTuple):
@@ -42,8 +47,9 @@ class Offer(NamedTuple):
     inclusions: tuple[Inclusion, ...]
 
     def dressed(self, item: Item) -> Item:
-        for inclusion in self.inclusions:
-            item = item.included(*inclusion)
+        """Leave out the guards, which have run by now. One may count its calls."""
+        for prefix, options, middleware in self.inclusions:
+            item = item.included(prefix, options | {"guards": ()}, middleware)
         return item
 
     @property
@@ -57,9 +63,10 @@ class Offer(NamedTuple):
         prefix = "".join(each[0] for each in reversed(self.inclusions)) if named else ""
         if not key.startswith(prefix):
             return None
-        for guard in self.guards:
-            await call.caller.check(guard, call)
-        item = await away(call, lambda: self.source.find(kind, key[len(prefix) :], call, afresh))
+        if not afresh:  # That is a second look, for a caller who has passed.
+            for guard in self.guards:
+                await call.caller.check(guard, call)
+        item = await self.source.find(kind, key.removeprefix(prefix), call, afresh)
         return item and self.dressed(item)
 
 

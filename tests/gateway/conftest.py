@@ -23,4 +23,4 @@ def sdk_url():
 def front():
     """Serve a server until the test ends, and return the function that makes its clients."""
     with ExitStack() as stack:
-        yield lambda server: stack.enter_context(serving(server))
+        yield lambda server, **options: stack.enter_context(serving(server, **options))

@@ -2,11 +2,12 @@
 
 import json
 import os
+import signal
 import sys
 
 HABIT = sys.argv[1]
 TOOLS = [{"name": "pid"}, {"description": "no name"}, {"name": "bad", "inputSchema": 3}, "junk"]
-held = []
+held, cancelled = [], []
 
 
 def send(**message):
@@ -26,10 +27,15 @@ def handle(id=None, method=None, params=None, **answer):
         send(id=id, result={"tools": TOOLS, "nextCursor": "again"})
     elif method == "tools/list":
         send(id=id, result={"tools": [{"name": "hold"}, {"name": "ask"}], "nextCursor": "again"})
+    elif method == "resources/subscribe":
+        send(id=id, result={})
+        send(method="notifications/resources/updated", params=params)
     elif method == "resources/read":
         send(id=id, result={"contents": [{"uri": params["uri"], "text": "unlisted"}]})
     elif params.get("name") == "pid":
-        say(id, os.getpid())
+        say(id, len(cancelled) if params["arguments"].get("cancelled") else os.getpid())
+    elif method == "notifications/cancelled":
+        cancelled.append(params["requestId"])
     elif params.get("name") == "hold":
         held.append(id)
         token = params["_meta"]["progressToken"]
@@ -46,6 +52,8 @@ def handle(id=None, method=None, params=None, **answer):
         send(id=id, error={"code": -32601, "message": "No such method"})
 
 
+if HABIT == "lingers":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 print("Starting up, on the wrong stream", flush=True)
 for line in sys.stdin:
     if HABIT != "mute":

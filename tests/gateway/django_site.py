@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import django
 from django.conf import settings
@@ -48,6 +49,12 @@ async def rename(ctx: Context) -> str:
     mine = User.objects.filter(pk=current_request().user.pk)
     await mine.aupdate(first_name=answer.data.name)
     return f"{(await mine.aget()).first_name}, one of {before}"
+
+
+@fast.tool
+async def threads() -> int:
+    await User.objects.acount()
+    return sum("upstream" in thread.name for thread in threading.enumerate())
 
 
 @fast.tool

@@ -2,13 +2,13 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from werkzeug.serving import make_server
 
 from mcp_asgi import Server, wsgi_app
-from mcp_asgi.gateway import pool
+from mcp_asgi.gateway import stop
 from tests.harness import processes
 from tests.harness.wire import MODERN, Wire
 
@@ -40,26 +40,27 @@ def by_header(request):
 
 
 @contextmanager
-def serving(server, auth=by_header, **mount_options):
-    """Yield a function that makes a client of the server, as some user."""
-    before = list(pool._open.get(os.getpid(), ()))
-    app = wsgi_app(server, "/mcp", auth=auth, **mount_options)
+def hosting(app):
+    """Serve a WSGI app from this process, and yield its endpoint's URL."""
     http = make_server("127.0.0.1", 0, app, threaded=True)
     threading.Thread(target=http.serve_forever, args=(0.02,), daemon=True).start()
-    clients = []
-
-    def client(era=MODERN, user="ann", headers=(), **options):
-        headers = ({"X-User": user} if user else {}) | dict(headers)
-        clients.append(wire := Wire(f"http://127.0.0.1:{http.port}/mcp", era, headers, **options))
-        return wire
-
     try:
-        yield client
+        yield f"http://127.0.0.1:{http.port}/mcp"
     finally:
-        for each in clients:
-            each.__exit__()
+        stop()
         http.shutdown()
-        pool.close([each for each in pool._open.get(os.getpid(), ()) if each not in before])
+
+
+@contextmanager
+def serving(server, auth=by_header, **mount_options):
+    """Yield a function that makes a client of the server, as some user."""
+    with hosting(wsgi_app(server, "/mcp", auth=auth, **mount_options)) as url, ExitStack() as stack:
+
+        def client(era=MODERN, user="ann", headers=(), **options):
+            headers = ({"X-User": user} if user else {}) | dict(headers)
+            return stack.enter_context(Wire(url, era, headers, **options))
+
+        yield client
 
 
 def serve_sdk():

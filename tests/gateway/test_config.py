@@ -99,6 +99,11 @@ def test_a_clients_filters_apply(write):
     assert (settings["tools"], settings["exclude_tools"]) == (["a", "b"], ["b"])
 
 
+def test_both_lists_of_withheld_tools_apply(write):
+    entry = {"url": URL, "excludeTools": ["a"], "disabledTools": ["b"]}
+    assert read_config(write({"a": entry}))["a"][1]["exclude_tools"] == ["a", "b"]
+
+
 def test_the_bridges_own_entry_is_left_out(write):
     own = {"command": "mcp-asgi", "args": ["bridge", "--config", str(write({}))]}
     assert [*read_config(write({"mcpServers": {"all": own, "a": {"url": URL}}}))] == ["a"]

@@ -49,7 +49,13 @@ def test_the_login_comes_first(site):
             nobody.request("tools/list")
         assert refusal.value.status == 401
     with Wire(site.wsgi + "/mcp", headers=site.bob) as bob:
-        assert names(bob) == ["worker", "fast_whoami", "fast_rename", "fast_welcome"]
+        assert names(bob) == [
+            "worker",
+            "fast_whoami",
+            "fast_rename",
+            "fast_threads",
+            "fast_welcome",
+        ]
         assert bob.value("fast_whoami") == "bob"
         assert text(bob.call("all_echo", message="x")) == "Permission denied."
 
@@ -59,6 +65,11 @@ def test_a_fastmcp_server_mounted_as_it_is(site, host):
     with Wire(getattr(site, host) + "/alone", headers=site.ann) as client:
         assert client.value("whoami") == "ann"
         assert client.value("rename", answers=[accept(name="Anne")]) == "Anne, one of 2"
+
+
+def test_calls_that_use_the_async_orm_leave_no_threads(site):
+    with Wire(site.asgi + "/alone", headers=site.ann) as client:
+        assert max(client.value("threads") for _ in range(40)) < 5
 
 
 def test_fastmcp_asks_across_workers(ann):

@@ -1,30 +1,38 @@
 """Upstreams that are down, slow, sloppy or wrongly given."""
 
+import asyncio
 import os
 import signal
 import socket
 import subprocess
 import sys
 import textwrap
+from contextlib import asynccontextmanager
 
+import anyio
 import pytest
+from mcp.server.mcpserver import Context, MCPServer
 
-from mcp_asgi import ConfigurationError
+from mcp_asgi import ConfigurationError, ToolError
 from mcp_asgi.gateway import connection
 from tests.gateway.support import (
+    BOTH,
+    LEGACY,
     SDK_COMMAND,
     alive,
     crude,
     heard,
+    hosting,
     including,
     listen,
     names,
     new_server,
     serve_sdk,
+    serving,
 )
 from tests.gateway.upstreams import sdk_server
 from tests.harness.processes import ROOT, eventually
-from tests.harness.wire import RpcError, text
+from tests.harness.wire import MODERN, RpcError, text
 
 
 @pytest.fixture
@@ -115,6 +123,74 @@ def test_sloppy_older_servers(front, habit, monkeypatch):
     ]
     assert names(client, "prompts") == names(client, "resources") == []
     assert client.request("resources/read", uri="made://up")["contents"][0]["text"] == "unlisted"
+
+
+@pytest.mark.parametrize("era", BOTH)
+def test_a_resource_that_no_list_has_can_be_followed(front, era):
+    client = front(including(crude()))(era)
+    if era == MODERN:
+        events = listen(client, "made://up")
+    else:  # It is told of an update at once, so the stream comes first.
+        events = client.get()
+        client.request("resources/subscribe", uri="made://up")
+    assert heard(events, "notifications/resources/updated")["params"]["uri"] == "made://up"
+
+
+def test_a_subscription_that_failed_is_made_again(front):
+    attempts = []
+    upstream = new_server()
+    upstream.resource("notes://1", name="note")(lambda: "note")
+
+    @upstream.middleware
+    def busy_at_first(ctx):
+        if ctx.method == "resources/subscribe" and (attempts.append(1) or len(attempts) == 1):
+            raise ToolError("Busy.")
+        yield
+
+    with serving(upstream) as direct:
+        client = front(including(direct().url))(LEGACY)
+        for _ in range(3):
+            client.request("resources/subscribe", uri="notes://1")
+    assert len(attempts) == 2
+
+
+def test_a_redirect_does_not_tell_callers_an_address(front):
+    def app(environ, start_response):
+        start_response("302 Found", [("Location", "http://127.0.0.1:1/hunter2")])
+        return []
+
+    with hosting(app) as url:
+        result = front(including(url))().call("any")
+    assert text(result) == "The upstream server is unavailable: it answered HTTP 302."
+
+
+def test_a_lifespan_that_fails_later_is_logged_and_run_again(front, caplog):
+    lives = []
+
+    async def work(life):
+        await life.wait()
+        raise OSError("The pool broke.")
+
+    @asynccontextmanager
+    async def lifespan(_):
+        lives.append(asyncio.Event())
+        async with anyio.create_task_group() as group:
+            group.start_soon(work, lives[-1])
+            yield len(lives)
+            group.cancel_scope.cancel()
+
+    upstream = MCPServer("own", lifespan=lifespan)
+
+    @upstream.tool()
+    async def life(ctx: Context, end: bool = False) -> int:
+        if end:
+            lives[-1].set()
+        return ctx.request_context.lifespan_context
+
+    client = front(including(upstream))()
+    client.call("life", end=True)
+    eventually(lambda: text(client.call("life")) == "2")
+    assert "The pool broke." in caplog.text
 
 
 def test_our_own_items_come_first(front):

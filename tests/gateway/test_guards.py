@@ -232,6 +232,18 @@ def test_guards_and_scopes_of_an_inclusion_and_of_its_parents(front):
     assert status_of(clients().call, "in_late_add", a=1, b=1) == 403
 
 
+def test_a_guard_and_a_token_are_checked_once_for_a_call(front):
+    checks, verifier = [], Verifier()
+    verify = verifier.verify_token
+    verifier.verify_token = lambda token: checks.append("token") or verify(token)
+    guards = [lambda request: checks.append("guard") or True]
+    client = front(including(guarded_sdk_server(verifier), guards=guards))(headers=bearer("good"))
+    names(client)
+    checks.clear()
+    client.value("add", a=1, b=1)
+    assert checks == ["guard", "token"]
+
+
 def test_tools_can_be_withheld(front):
     client = front(including(crude(), tools=["pid", "ask"], exclude_tools="ask"))()
     assert names(client) == ["pid"]

@@ -9,7 +9,9 @@ from tests.harness.wire import Wire, accept, text
 ANSWERS = (accept(name="Ann"), SAMPLE)
 
 
-@pytest.mark.parametrize(("app", "server"), [("flask", "gthread"), ("fastapi", "uvicorn")])
+@pytest.mark.parametrize(
+    ("app", "server"), [("flask", "gthread"), ("flask", "gevent"), ("fastapi", "uvicorn")]
+)
 def test_upstreams_work_and_end_with_the_server(app, server):
     with serve(server, f"tests.gateway.hosts:{app}") as process:
         for era in BOTH:
@@ -22,11 +24,17 @@ def test_upstreams_work_and_end_with_the_server(app, server):
         eventually(lambda: not alive(pid))
 
 
-def test_gevent_serves_objects_and_explains_commands():
-    with (
-        serve("gevent", "tests.gateway.hosts:flask") as process,
-        Wire(process.url + "/mcp", headers={"X-Name": "n"}) as client,
-    ):
-        assert client.value("name") == "n"
-        assert client.value("interview", answers=ANSWERS) == "Ann: Hello"
-        assert "gevent does not let" in text(client.call("crude_pid"))
+def test_commands_under_gevent_fail_restart_and_give_way(tmp_path):
+    with serve("gevent", "tests.gateway.hosts:flask") as process:
+        with Wire(process.url + "/mcp") as client:
+            assert "was not found" in text(client.call("absent_pid"))
+            long = {"name": "sdk_review", "arguments": {"topic": "é" * 200_000}}
+            [message] = client.request("prompts/get", **long)["messages"]
+            assert message["content"]["text"] == "Review " + "é" * 200_000
+            assert "may or may not" in text(client.call("sdk_crash", path=str(tmp_path / "runs")))
+            assert client.value("sdk_greet", answers=ANSWERS) == "Hello, Ann"
+            first = client.value("crude_pid")
+        with Wire(process.url + "/mcp", BOTH[1]) as client:
+            assert client.value("crude_pid") != first
+        eventually(lambda: not alive(first))
+        assert "Traceback" not in process.log

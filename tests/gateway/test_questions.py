@@ -86,6 +86,19 @@ def test_users_who_are_asked_at_once_get_their_own_results(front):
         assert list(threads.map(interview, users)) == [f"{user}: Hello" for user in users]
 
 
+def test_an_unexpected_failure_after_a_question_is_reported_and_logged(front, caplog):
+    upstream = sdk_server()
+
+    @upstream.tool()
+    async def garble(ctx: Context) -> str:
+        await ctx.elicit("Who?", Name)
+        return "\ud800"
+
+    result = front(including(upstream))().call("garble", [accept(name="Ann")])
+    assert result["isError"] and "The log has it" in text(result)
+    assert "UnicodeEncodeError" in caplog.text
+
+
 def strangers(front, upstream):
     """Clients of two workers that share a key, but no backplane."""
     for server in (new_server(secret="s"), new_server(secret="s")):

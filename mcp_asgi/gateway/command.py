@@ -1,0 +1,82 @@
+"""An upstream that is a process of ours, on stdio."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from mcp.client.stdio import StdioServerParameters, stdio_client
+
+from mcp_asgi.gateway.gevent_stdio import gevent_stdio_client
+from mcp_asgi.gateway.target import Era, Guest, Opener, Target
+from mcp_asgi.runtime.threads import gevent_active
+
+# The command's words are arguments, never script. The SDK makes it lead a process group.
+_TETHER = """(
+while kill -0 $PPID && kill -0 $$; do sleep 1 || exit; done
+trap '' TERM; kill -TERM -$$; sleep 2; kill -KILL -$$
+) </dev/null >/dev/null 2>&1 & exec "$@"
+"""
+
+
+class Command(Target):
+    max_sessions = 16
+
+    def __init__(
+        self,
+        command: str | Path | Sequence[str | Path] | StdioServerParameters,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+    ) -> None:
+        if not isinstance(command, StdioServerParameters):
+            program, *args = _words(command)
+            command = StdioServerParameters(command=program, args=args)
+        if not all(isinstance(text, str) for pair in (env or {}).items() for text in pair):
+            raise ValueError("env= takes strings for names and values")
+        changes = {"env": {**(command.env or {}), **(env or {})}, "cwd": cwd or command.cwd}
+        self._parameters = command.model_copy(update=changes)
+        self.place = command.command
+
+    def ways(self, era: Era) -> Sequence[tuple[Opener, Era]]:
+        # Some older servers exit when their first request is not `initialize`.
+        return [(self._open, era), (self._open, "legacy")][: 2 if era == "auto" else 1]
+
+    def _open(self, guest: Guest, dead: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
+        client = gevent_stdio_client if gevent_active() else stdio_client
+        # A replaced sys.stderr may have no file descriptor to hand down.
+        return client(_tethered(self._parameters), sys.__stderr__ or sys.stderr)
+
+
+def _tethered(parameters: StdioServerParameters) -> StdioServerParameters:
+    """Make a command end with this process, even if a signal gives that no time to clean up."""
+    env, program = parameters.env or {}, parameters.command
+    if not os.path.exists("/bin/sh") or not all(map(str.isidentifier, env)):
+        return parameters  # A shell would drop a variable with any other name.
+    path = os.path.join(parameters.cwd or "", program) if os.sep in program else program
+    if shutil.which(path, path=env.get("PATH")) is None:
+        return parameters  # So that it fails with the real reason.
+    args = ["-c", _TETHER, "sh", program, *parameters.args]
+    return parameters.model_copy(update={"command": "/bin/sh", "args": args})
+
+
+def split(line: str) -> list[str]:
+    """Split as a shell would. None is run, so nothing is expanded."""
+    return shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+
+
+def _words(command: str | Path | Sequence[str | Path]) -> list[str]:
+    if isinstance(command, Path) or (isinstance(command, str) and os.path.isfile(command)):
+        return [str(command)]
+    if isinstance(command, str):
+        if re.match(r"[\w.-]+:\d+(/|$)", command):
+            raise ValueError("a URL starts with http:// or https://")
+        command = split(command)
+    if not command or not all(isinstance(word, str | Path) for word in command):
+        raise ValueError("a command is a string, or a list of strings, and not empty")
+    return list(map(str, command))
