@@ -36,8 +36,12 @@ class Backplane(ABC):
     lag = 0.0
 
     @abstractmethod
-    def append(self, posts: Sequence[Post]) -> None:
-        """Add entries to logs, in order. Each stays for at least its ttl, space permitting."""
+    def append(self, posts: Sequence[Post], number: int) -> None:
+        """Add entries to logs, in order. Each stays for at least its ttl, space permitting.
+
+        The process's one writer numbers its batches from 1. One that it tries again, after a
+        failure, is still added only once.
+        """
 
     @abstractmethod
     def read(self, log: str, after: str) -> list[tuple[str, bytes]]:

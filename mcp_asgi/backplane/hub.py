@@ -18,9 +18,11 @@ from mcp_asgi.runtime.waiting import Signal, blocking
 logger = logging.getLogger("mcp_asgi")
 
 MAX_QUEUED_BYTES = 64 * 2**20
+_EXPENDABLE_BYTES = 48 * 2**20  # The rest is kept for results, questions and changes.
 _RETRY_SECONDS = 0.25
 _LINGER_SECONDS = 0.05
 _BATCH_BYTES = 2**20
+_BATCH_ENTRIES = 1000
 
 BROADCAST = "changes"  # The log that every listening client follows.
 
@@ -51,6 +53,10 @@ def open_backplane(url: str | None, name: str, project: str) -> Backplane:
     )
 
 
+def _size(data: bytes) -> int:
+    return len(data) + 100
+
+
 class _Inbox:
     """Entries that skip the backplane, because their log's only reader is in this process."""
 
@@ -73,10 +79,13 @@ class Hub:
         self._topics: dict[str, set[Signal]] = {}
         self._broadcast = _UNREAD
         self._inboxes: dict[str, _Inbox] = {}
-        self._topics_lock = threading.Lock()
+        self._lock = threading.Lock()  # For the topics and the queue. Never held across I/O.
         self._listening = False
-        self._queue: deque[tuple[Post, float]] = deque()
+        self._queue: deque[tuple[Post, float]] = deque()  # Each with the time that it expires.
         self._queued_bytes = 0
+        self._batch: list[tuple[Post, float]] = []  # Taken from the queue, and not yet written.
+        self._batch_number = 0
+        self._dropping = False
         self._writing = False
         self._flush_lock: threading.Lock | None = None
 
@@ -118,21 +127,29 @@ class Hub:
 
     # Writing logs
 
-    def post(self, log: str, data: bytes, ttl: float, urgent: bool = True) -> None:
+    def post(
+        self, log: str, data: bytes, ttl: float, urgent: bool = True, expendable: bool = False
+    ) -> None:
         """Queue an entry. It is written in order, and again after a failure until it expires."""
         if (inbox := self._inboxes.get(log)) and not inbox.overflowed:
             inbox.entries.append(data)
-            inbox.size += len(data) + 100
+            inbox.size += _size(data)
             inbox.overflowed = inbox.size > _BATCH_BYTES
             self._signal(log)
-            return
-        if self._queued_bytes > MAX_QUEUED_BYTES:
-            logger.error("The backplane is too far behind: an entry for %r was dropped", log)
-            return
-        if self._flush_lock is None:
-            self._prepare_writing()
-        self._queued_bytes += len(data) + 100
-        self._queue.append((Post(log, data, ttl), time.monotonic() + ttl))
+        elif self._queued_bytes <= (_EXPENDABLE_BYTES if expendable else MAX_QUEUED_BYTES):
+            self._enqueue(Post(log, data, ttl), urgent)
+        elif not self._dropping:
+            self._dropping = True
+            logger.error("The backplane is too far behind. Entries are dropped until it is not.")
+
+    def _enqueue(self, post: Post, urgent: bool) -> None:
+        with self._lock:
+            if self._flush_lock is None:
+                # Made late: it is held across I/O, so under gevent it must be gevent's kind.
+                self._flush_lock = threading.Lock()
+                atexit.register(self.try_flush)
+            self._queued_bytes += _size(post.data)
+            self._queue.append((post, time.monotonic() + post.ttl))
         if urgent or not self._writing:
             self._writing = True
             self._writer.wake()
@@ -141,16 +158,9 @@ class Hub:
         """Write the queue now."""
         if self._flush_lock is not None:
             with self._flush_lock:
-                while self._queue:
+                while self._batch or self._queue:
                     self._write_batch()
-                self._queued_bytes = 0
-
-    def _prepare_writing(self) -> None:
-        with self._topics_lock:
-            if self._flush_lock is None:
-                # Made late: it is held across I/O, so under gevent it must be gevent's kind.
-                self._flush_lock = threading.Lock()
-                atexit.register(self.try_flush)
+                self._dropping = False
 
     async def written(self) -> None:
         """Wait for the queue. A server that is stopping waits for requests, not for our thread."""
@@ -163,26 +173,29 @@ class Hub:
             self.flush()
 
     def _write_batch(self) -> None:
-        batch: list[tuple[Post, float]] = []
-        size, now = 0, time.monotonic()
-        while self._queue and size < _BATCH_BYTES and len(batch) < 1000:
-            batch.append(self._queue.popleft())
-            size += len(batch[-1][0].data) + 100
-        posts = [post for post, expires in batch if expires > now]
-        if len(posts) < len(batch):
-            logger.error("%d entries expired while the backplane was down", len(batch) - len(posts))
-        try:
-            if posts:
-                self.use(self.backplane.append, posts)
-        except BackplaneError:
-            self._queue.extendleft(reversed(batch))
-            raise
-        self._queued_bytes -= size
+        if not self._batch:
+            self._take_batch()
+        now = time.monotonic()
+        posts = [post for post, expires in self._batch if expires > now]
+        if posts:
+            self.use(self.backplane.append, posts, self._batch_number)
+        if expired := len(self._batch) - len(posts):
+            logger.error("%d entries expired while the backplane was down", expired)
+        with self._lock:
+            self._queued_bytes -= sum(_size(post.data) for post, _ in self._batch)
+        self._batch = []
         self._wake({post.log for post in posts} - {BROADCAST})
+
+    def _take_batch(self) -> None:
+        self._batch_number += 1
+        size = 0
+        while self._queue and size < _BATCH_BYTES and len(self._batch) < _BATCH_ENTRIES:
+            self._batch.append(self._queue.popleft())
+            size += _size(self._batch[-1][0].data)
 
     def _write(self) -> float | None:
         self._writing = False
-        if not self._queue:
+        if not self._queued_bytes:  # These count what another thread is writing, which may fail.
             return None
         self._writing = True
         try:
@@ -194,12 +207,12 @@ class Hub:
     # Following logs and records
 
     def watch(self, name: str, signal: Signal) -> None:
-        with self._topics_lock:
+        with self._lock:
             self._topics.setdefault(name, set()).add(signal)
         self._keep_listening()
 
     def unwatch(self, name: str, signal: Signal) -> None:
-        with self._topics_lock:
+        with self._lock:
             if signals := self._topics.get(name):
                 signals.discard(signal)
                 if not signals:

@@ -4,9 +4,11 @@ A log is a stream, a record is a hash, and one channel carries the names of what
 """
 
 import logging
+import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import redis
@@ -14,55 +16,87 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from mcp_asgi.backplane.base import FORMAT, PAGE, START, Backplane, BackplaneError, Post, Record
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.runtime.threads import at_fork
 
 logger = logging.getLogger("mcp_asgi")
 
-CONNECTIONS = 8
+_CONNECTIONS = 8
 _TIMEOUT = 2.0
 _CACHED_RECORDS = 20_000
 _CACHE_SECONDS = 60
 _PING_SECONDS = 5
+_COMPLAIN_EVERY_SECONDS = 60
 
-# Scripts take their time from Redis, so that workers' clocks need not agree with it.
-_KEEP = """
-if redis.call('PTTL', KEYS[1]) < tonumber(ARGV[3]) then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+# A script that fails is not rolled back. So each publishes first, which an ACL may forbid.
+# The time is Redis's own, so that workers' clocks need not agree with it.
+_APPEND = """
+if tonumber(redis.call('GET', KEYS[1]) or 0) >= tonumber(ARGV[2]) then return end
+local now, published = redis.call('TIME')[1] * 1000, {}
+for i = 2, #KEYS do
+    local log, ttl, data = unpack(ARGV, 3 * i - 3, 3 * i - 1)
+    published[log] = published[log] or redis.call('PUBLISH', ARGV[1], log)
+    redis.call('XADD', KEYS[i], '*', 'd', data)
+    if redis.call('PTTL', KEYS[i]) < tonumber(ttl) then
+        redis.call('PEXPIRE', KEYS[i], ttl)
+        redis.call('XTRIM', KEYS[i], 'MINID', string.format('%d', math.max(now - ttl, 0)))
+    end
+end
+redis.call('SET', KEYS[1], ARGV[2], 'EX', 3600)
 """
-_APPEND = f"""
-local oldest = string.format('%d', redis.call('TIME')[1] * 1000 - ARGV[3])
-for i = 4, #ARGV do redis.call('XADD', KEYS[1], 'MINID', oldest, '*', 'd', ARGV[i]) end
-{_KEEP}"""
-_PUT = f"redis.call(ARGV[4], KEYS[1], ARGV[5], ARGV[6]) {_KEEP}"
+_PUT = """
+local channel, key, ttl, command, field, value = unpack(ARGV)
+redis.call('PUBLISH', channel, key)
+redis.call(command, KEYS[1], field, value)
+if redis.call('PTTL', KEYS[1]) < tonumber(ttl) then redis.call('PEXPIRE', KEYS[1], ttl) end
+"""
+
+
+def connection_pool(url: str, timeout: float) -> redis.BlockingConnectionPool:
+    # No retries: a write that timed out may have happened. These errors still close their
+    # connection, so that the next one finds the new primary after a failover.
+    errors = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
+    try:
+        pool = redis.BlockingConnectionPool.from_url(
+            url,
+            max_connections=_CONNECTIONS,
+            timeout=timeout,
+            socket_timeout=timeout,
+            socket_connect_timeout=timeout,
+            retry=Retry(NoBackoff(), 0, errors),
+        )
+        pool.connection_kwargs["decode_responses"] = False  # A URL's options win over arguments.
+        pool.connection_class(**pool.connection_kwargs)  # It checks them, and does not connect.
+    except (TypeError, ValueError, redis.RedisError) as error:
+        raise ConfigurationError(f"backplane= is not a valid Redis URL: {error}") from None
+    return pool
+
+
+@dataclass(slots=True)
+class _Cached:
+    expires: float
+    record: Record | None = None  # None while it is being read.
 
 
 class RedisBackplane(Backplane):
     lag = 0.05
 
     def __init__(self, url: str, name: str) -> None:
-        # No retries: a write that timed out may have happened.
-        connections = redis.BlockingConnectionPool.from_url(
-            url,
-            max_connections=CONNECTIONS,
-            timeout=_TIMEOUT,
-            socket_timeout=_TIMEOUT,
-            socket_connect_timeout=_TIMEOUT,
-            retry=Retry(NoBackoff(), 0),
-        )
-        self._client: Any = redis.Redis(connection_pool=connections)
+        pool = connection_pool(url, _TIMEOUT)
+        self._client: Any = redis.Redis(connection_pool=pool)
         self._prefix = f"mcp-asgi:{FORMAT}:{name}:"
         # Channels, unlike keys, are shared by all of a server's databases.
-        self._channel = f"{self._prefix}news:{connections.connection_kwargs.get('db', 0)}"
+        self._channel = f"{self._prefix}news:{pool.connection_kwargs.get('db', 0)}"
         self._reset()
         at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
+        self._last_batch = f"{self._prefix}writer/{secrets.token_hex(8)}"  # Holds its number.
         self._subscription: Any = None
         self._heard = self._pinged = 0.0
         self._down = False
-        self._last_used = float("-inf")
-        # True only while the listener hears of every change. None marks a read under way.
-        self._cache: dict[str, tuple[float, Record | None]] = {}
+        self._last_used = self._complained = float("-inf")
+        self._cache: dict[str, _Cached] = {}  # True only while the listener hears every change.
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -77,20 +111,18 @@ class RedisBackplane(Backplane):
             raise BackplaneError from error
 
     def _report(self, error: Exception) -> None:
-        if not self._down:
+        """A Redis that is full, or read-only, is not down: it refuses each write anew."""
+        down, now = isinstance(error, redis.ConnectionError | redis.TimeoutError), time.monotonic()
+        if down != self._down or now > self._complained + _COMPLAIN_EVERY_SECONDS:
             logger.error("The Redis backplane failed: %s", error)
-        self._down = isinstance(error, redis.ConnectionError | redis.TimeoutError)
+            self._complained = now
+        self._down = down
 
-    def append(self, posts: Sequence[Post]) -> None:
-        logs: dict[tuple[str, float], list[bytes]] = {}
-        for log, data, ttl in posts:
-            logs.setdefault((log, ttl), []).append(data)
+    def append(self, posts: Sequence[Post], number: int) -> None:
+        keys = [self._last_batch, *(self._prefix + post.log for post in posts)]
+        entries = [part for log, data, ttl in posts for part in (log, int(ttl * 1000), data)]
         with self._reaching():
-            pipeline = self._client.pipeline()
-            for (log, ttl), entries in logs.items():
-                key = self._prefix + log
-                pipeline.eval(_APPEND, 1, key, self._channel, log, int(ttl * 1000), *entries)
-            pipeline.execute()
+            self._client.eval(_APPEND, len(keys), *keys, self._channel, number, *entries)
 
     def read(self, log: str, after: str) -> list[tuple[str, bytes]]:
         with self._reaching():
@@ -121,21 +153,21 @@ class RedisBackplane(Backplane):
     def get(self, key: str) -> Record:
         if len(self._cache) >= _CACHED_RECORDS:
             self._cache.clear()
-        mark = self._cache[key] = (time.monotonic() + _CACHE_SECONDS, None)
+        # News during the read removes this, as the record may then be stale already.
+        cached = self._cache[key] = _Cached(time.monotonic() + _CACHE_SECONDS)
         with self._reaching():
             fields = self._client.hgetall(self._prefix + key)
         record = {field.decode(): value for field, value in fields.items()}
-        # News during the read removed the mark: the record may be stale already.
-        if self._subscription is not None and self._cache.get(key) is mark:
-            self._cache[key] = (mark[0], record)
+        if self._subscription is not None:
+            cached.record = record
         return record
 
     def peek(self, key: str) -> Record | None:
         now = self._last_used = time.monotonic()
         if self._down:
             raise BackplaneError
-        expires, record = self._cache.get(key, (0.0, None))
-        return record if now < expires else None
+        cached = self._cache.get(key)
+        return cached.record if cached is not None and now < cached.expires else None
 
     def wants_listener(self) -> bool:
         # It outlasts the cache, which only it keeps true.

@@ -18,7 +18,7 @@ from mcp_asgi.runtime.threads import at_fork
 
 logger = logging.getLogger("mcp_asgi")
 
-MAX_BYTES = 256 * 2**20
+FULL_BYTES = 240 * 2**20  # It leaves room under 256 MiB for the writes that are under way.
 _SWEEP_SECONDS = 30
 _ABANDONED_SECONDS = 30 * 86400
 _POLL_BUSY, _POLL_IDLE = 0.002, 0.04
@@ -33,6 +33,7 @@ CREATE INDEX IF NOT EXISTS entries_by_log ON entries (log, id);
 CREATE TABLE IF NOT EXISTS records (
     key TEXT, field TEXT, expires REAL, value BLOB, PRIMARY KEY (key, field));
 """
+_TABLES = ("entries", "records")
 _INSERT = "INSERT INTO entries (log, expires, data) VALUES (?, ?, ?)"
 _EVICT = """DELETE FROM {0} WHERE rowid IN (
     SELECT rowid FROM {0} ORDER BY expires LIMIT 1 + (SELECT count(*) FROM {0}) / 8)"""
@@ -87,6 +88,7 @@ class _Connection:
         _require_private(path.parent)
         if not os.path.lexists(path):
             _create(path)
+            _remove_abandoned(path.parent)
         _require_private(path)
         self._inode = path.stat().st_ino
         self._open = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
@@ -122,23 +124,44 @@ def _create(path: Path) -> None:
             os.link(draft, path)
     finally:
         os.unlink(draft)
-    for other in path.parent.glob("?" * 32 + ".v*.sqlite3"):
-        files = list(path.parent.glob(other.name + "*"))
+
+
+def _remove_abandoned(folder: Path) -> None:
+    for other in folder.glob("?" * 32 + ".v*.sqlite3"):
+        files = list(folder.glob(other.name + "*"))
         with suppress(OSError, ValueError):
             if max(file.stat().st_mtime for file in files) < time.time() - _ABANDONED_SECONDS:
                 for file in files:
                     file.unlink()
 
 
+def _is_full(connection: sqlite3.Connection) -> bool:
+    pages, free, size = (
+        connection.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return bool((pages - free) * size > FULL_BYTES)
+
+
+def _drop_expired(connection: sqlite3.Connection) -> None:
+    for table in _TABLES:
+        connection.execute(f"DELETE FROM {table} WHERE expires < ?", (time.time(),))
+
+
+def _make_room(connection: sqlite3.Connection) -> None:
+    """Drop what is nearest to its end. Records go only once no entry is left."""
+    for table in _TABLES:
+        while _is_full(connection) and connection.execute(_EVICT.format(table)).rowcount:
+            logger.warning("The embedded backplane is full, and dropped its oldest %s", table)
+
+
 class SqliteBackplane(Backplane):
-    def __init__(self, path: Path, max_bytes: int = MAX_BYTES) -> None:
-        self.path = path
-        self._max_bytes = max_bytes
+    def __init__(self, path: Path) -> None:
+        self._path = path
         # With a write-ahead log readers never wait, given a connection of their own.
         self._reader = _Connection(path)
         self._writer = _Connection(path)
         self._next_sweep = 0.0
-        self._unswept_bytes = 0
         self._seen: int | None = None
         self._poll = _POLL_BUSY
 
@@ -151,48 +174,30 @@ class SqliteBackplane(Backplane):
             raise self._failure(error) from error
 
     @contextmanager
-    def _transaction(self, size: int) -> Iterator[sqlite3.Connection]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._writer.lock:
                 connection = self._writer.current() or self._writer.open()
-                self._unswept_bytes += size + 200
-                if time.time() > self._next_sweep or self._unswept_bytes > self._max_bytes // 16:
-                    self._sweep(connection)
+                if time.time() > self._next_sweep:
+                    self._next_sweep = time.time() + _SWEEP_SECONDS
+                    _drop_expired(connection)
+                    connection.executescript("PRAGMA incremental_vacuum")
                 with connection:
                     connection.execute("BEGIN IMMEDIATE")
+                    if _is_full(connection):
+                        _make_room(connection)
                     yield connection
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from error
         self._poll = _POLL_BUSY
 
     def _failure(self, error: Exception) -> BackplaneError:
-        logger.error("The embedded backplane at %s failed: %s", self.path, error)
+        logger.error("The embedded backplane at %s failed: %s", self._path, error)
         return BackplaneError()
 
-    def _sweep(self, connection: sqlite3.Connection) -> None:
-        """Drop what has expired, then the oldest things while the file is over its limit."""
+    def append(self, posts: Sequence[Post], number: int) -> None:
         now = time.time()
-        self._next_sweep, self._unswept_bytes = now + _SWEEP_SECONDS, 0
-        connection.execute("DELETE FROM entries WHERE expires < ?", (now,))
-        connection.execute("DELETE FROM records WHERE expires < ?", (now,))
-        for table in ("entries", "records"):
-            while self._size(connection) > self._max_bytes:
-                if not connection.execute(_EVICT.format(table)).rowcount:
-                    break
-                logger.warning("The embedded backplane is full, and dropped its oldest %s", table)
-        connection.executescript("PRAGMA incremental_vacuum")
-
-    @staticmethod
-    def _size(connection: sqlite3.Connection) -> int:
-        pages, free, size = (
-            connection.execute(f"PRAGMA {name}").fetchone()[0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size)
-
-    def append(self, posts: Sequence[Post]) -> None:
-        now = time.time()
-        with self._transaction(sum(len(post.data) for post in posts)) as connection:
+        with self._transaction() as connection:
             connection.executemany(_INSERT, [(log, now + ttl, data) for log, data, ttl in posts])
 
     def read(self, log: str, after: str) -> list[tuple[str, bytes]]:
@@ -209,7 +214,7 @@ class SqliteBackplane(Backplane):
 
     def put(self, key: str, field: str, value: bytes, ttl: float, replace: bool = True) -> None:
         now = time.time()
-        with self._transaction(len(value)) as connection:
+        with self._transaction() as connection:
             connection.execute("DELETE FROM records WHERE key = ? AND expires < ?", (key, now))
             connection.execute(
                 f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO records VALUES (?, ?, ?, ?)",
@@ -224,7 +229,7 @@ class SqliteBackplane(Backplane):
 
     def take(self, key: str, field: str) -> bytes | None:
         now = time.time()
-        with self._transaction(0) as connection:
+        with self._transaction() as connection:
             where = "FROM records WHERE key = ? AND field = ? AND expires > ?"
             row = connection.execute(f"SELECT value {where}", (key, field, now)).fetchone()
             connection.execute(f"DELETE {where}", (key, field, now))

@@ -66,7 +66,7 @@ class Line:
         self._lock = threading.Lock()
 
     def emit(self, data: bytes, is_progress: bool) -> None:
-        self._post(data, _PATIENCE_SECONDS)
+        self._post(data, _PATIENCE_SECONDS, expendable=True)
         if self.write is not None:
             self.write(data, is_progress)
 
@@ -90,18 +90,20 @@ class Line:
                 self._post(b"", _PATIENCE_SECONDS)
 
     def _post(
-        self, data: bytes, seconds: float | None, question: tuple[str, str] | None = None
+        self,
+        data: bytes,
+        seconds: float | None,
+        question: tuple[str, str] | None = None,
+        expendable: bool = False,
     ) -> None:
         address, now = self.address, time.time()
-        self._last_post = now if seconds is not None and question is None else None
         address.count += bool(data)
+        if not address.log:  # A client without a session has none.
+            return
         due = None if seconds is None else now + seconds
-        entry = Entry(address.id, address.method, address.count, data, due, question)
-        self.send(entry)
-
-    def send(self, entry: Entry) -> None:
-        if log := self.address.log:  # A client without a session has none.
-            self._hub.post(log, _encode(entry), self.address.ttl, urgent=self.write is None)
+        entry = _encode(Entry(address.id, address.method, address.count, data, due, question))
+        self._last_post = now if seconds is not None and question is None else None
+        self._hub.post(address.log, entry, address.ttl, self.write is None, expendable)
 
 
 def failed(id: RequestId | None, method: str, error: McpError) -> bytes:

@@ -1,5 +1,6 @@
 """One contract for both backplanes, and what is particular to the embedded one."""
 
+import itertools
 import os
 import secrets
 import subprocess
@@ -38,6 +39,13 @@ def workers(request, tmp_path):
         each.rest()
 
 
+numbers = itertools.count(1)
+
+
+def append(backplane, *posts):
+    backplane.append(posts, next(numbers))
+
+
 def data(entries):
     return [entry for _, entry in entries]
 
@@ -45,23 +53,27 @@ def data(entries):
 def test_a_log_is_read_in_order_after_a_cursor(workers):
     one, other = workers
     assert (other.read("a", START), other.end("a")) == ([], START)
-    one.append([Post("a", b"1", 9), Post("b", b"x", 9), Post("a", b"\xff", 9)])
+    append(one, Post("a", b"1", 9), Post("b", b"x", 9), Post("a", b"\xff", 9))
     (cursor, first), (end, second) = other.read("a", START)
     assert (first, second, other.end("a")) == (b"1", b"\xff", end)
-    one.append([Post("a", b"3", 9)])
+    append(one, Post("a", b"3", 9))
     assert data(other.read("a", cursor)) == [b"\xff", b"3"]
 
 
 def test_a_long_log_comes_in_pages(workers):
     one, other = workers
-    one.append([Post("a", b"%d" % n, 9) for n in range(PAGE + 1)])
+    append(one, *(Post("a", b"%d" % n, 9) for n in range(PAGE + 1)))
     page = other.read("a", START)
     assert (len(page), data(other.read("a", page[-1][0]))) == (PAGE, [b"%d" % PAGE])
 
 
 def test_concurrent_writers_lose_nothing(workers):
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: workers[n % 2].append([Post("a", b"%d" % n, 30)]), range(200)))
+    def write(worker):
+        for number in range(worker, 200, 2):
+            append(workers[worker], Post("a", b"%d" % number, 30))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, range(2)))
     assert sorted(map(int, data(workers[0].read("a", START)))) == list(range(200))
 
 
@@ -80,7 +92,7 @@ def test_records(workers):
 
 def test_everything_expires_and_a_short_put_does_not_shorten_a_record(workers):
     one, other = workers
-    one.append([Post("a", b"1", 0.1)])
+    append(one, Post("a", b"1", 0.1))
     one.put("brief", "a", b"1", 0.1)
     one.put("long", "a", b"1", 60)
     one.put("long", "b", b"1", 0.1)
@@ -88,12 +100,19 @@ def test_everything_expires_and_a_short_put_does_not_shorten_a_record(workers):
     assert (other.read("a", START), other.get("brief"), len(other.get("long"))) == ([], {}, 2)
 
 
+def test_a_brief_entry_neither_overtakes_nor_removes_others(workers):
+    one, other = workers
+    append(one, Post("a", b"1", 60), Post("a", b"2", 30), Post("a", b"3", 60))
+    append(one, Post("a", b"4", 0.001))
+    assert data(other.read("a", START))[:3] == [b"1", b"2", b"3"]
+
+
 def test_writes_are_news_and_peek_follows(workers):
     one, other = workers
     assert other.news() is None
     assert other.get("k") == other.peek("k") == {}
     for name, write in (
-        ("a", lambda: one.append([Post("a", b"1", 9)])),
+        ("a", lambda: append(one, Post("a", b"1", 9))),
         ("k", lambda: one.put("k", "a", b"1", 9)),
         ("k", lambda: one.take("k", "a")),
     ):
@@ -152,23 +171,24 @@ def test_what_someone_else_controls_is_refused(tmp_path, monkeypatch, caplog, fa
     assert "belongs to another user" in caplog.text
 
 
-def test_the_file_stays_bounded_and_keeps_the_newest(tmp_path):
-    backplane = SqliteBackplane(tmp_path / "file", max_bytes=2**20)
+def test_the_file_stays_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
+    monkeypatch.setattr("mcp_asgi.backplane.sqlite.FULL_BYTES", 2**20)
+    backplane = SqliteBackplane(tmp_path / "file")
     backplane.put("secret", "key", b"kept", 3600)
     for number in range(400):
-        backplane.append([Post(f"log{number}", bytes(50_000), 60)])
-    assert (tmp_path / "file").stat().st_size < 3 * 2**20
+        append(backplane, Post(f"log{number}", bytes(50_000), 60))
+    assert (tmp_path / "file").stat().st_size < 1.2 * 2**20
     assert (backplane.read("log0", START), len(backplane.read("log399", START))) == ([], 1)
     assert backplane.get("secret") == {"key": b"kept"}
 
 
 def test_workers_meet_again_after_the_files_are_deleted(tmp_path):
     one, other = (SqliteBackplane(tmp_path / "file") for _ in range(2))
-    one.append([Post("a", b"1", 9)])
+    append(one, Post("a", b"1", 9))
     cursor = other.end("a")
     for path in tmp_path.iterdir():
         path.unlink()
-    one.append([Post("a", b"2", 9)])
+    append(one, Post("a", b"2", 9))
     assert data(other.read("a", cursor)) == [b"2"]
 
 
