@@ -144,6 +144,11 @@ def redis():
     return process
 
 
+def let_go_of_redis(mcp):
+    """A server in the tests' own process would look for an ended Redis, and log that, for ever."""
+    mcp.hub.backplane.wants_listener = lambda: False
+
+
 @contextmanager
 def nginx(ports, location="", path="/"):
     """nginx with its defaults, in strict round-robin. `location` adds directives."""
