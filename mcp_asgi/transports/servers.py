@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import threading
+import traceback
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -46,6 +47,22 @@ def client_left(environ: Environ) -> bool:
         return True
     except (OSError, ValueError):  # TLS sockets cannot peek.
         return False
+
+
+def socket_of(environ: Environ) -> socket.socket | None:
+    channel = getattr(environ.get("waitress.client_disconnected"), "__self__", None)
+    own = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    return own or getattr(channel, "socket", None)
+
+
+def send_head(environ: Environ) -> None:
+    """Send the head of a reply that has no body. waitress would keep it until the work ends."""
+    if "waitress.client_disconnected" in environ:
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_globals.get("__name__") == "waitress.task":
+                with suppress(Exception):  # The client has gone, or middleware holds the reply.
+                    frame.f_locals["self"].write(b"")
+                return
 
 
 def close_after_reply(environ: Environ) -> None:

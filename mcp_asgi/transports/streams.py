@@ -1,16 +1,18 @@
 """Standing streams: how many may be open, for how long, and their end at shutdown."""
 
+import asyncio
 import logging
+import socket
 import threading
 import time
 import weakref
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 
 from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.runtime.threads import Daemon
-from mcp_asgi.runtime.waiting import Signal
+from mcp_asgi.runtime.waiting import Signal, soon, stepped
 from mcp_asgi.server import telemetry
 from mcp_asgi.transports import servers
 from mcp_asgi.transports.exchange import HEARTBEAT, HEARTBEAT_SECONDS, Chunks, Exchange
@@ -19,7 +21,8 @@ logger = logging.getLogger("mcp_asgi")
 
 # A WSGI server shows a disconnect only on a later write, and until then the thread is held.
 _THREAD_HEARTBEAT_SECONDS = 1.0
-_SHUTDOWN_POLL_SECONDS = 0.5
+_PATROL_SECONDS = 0.5
+_STALL_SECONDS = 10
 _WARN_EVERY_SECONDS = 60
 
 
@@ -36,6 +39,9 @@ class Stream:
         self.lifetime = lifetime
         self.stopping = False
         self.gone = False
+        # What a client that does not read holds up: a task, or a thread that writes to a socket.
+        self.writer: asyncio.Task[object] | socket.socket | None = None
+        self.writing_since: float | None = None
         self._heartbeat = heartbeat
         self.renew()
 
@@ -49,6 +55,20 @@ class Stream:
     @property
     def over(self) -> bool:
         return self.gone or self.stopping or time.monotonic() >= self._deadline
+
+    def cut_if_stalled(self) -> None:
+        """A stream ends between two writes, so it cannot end by itself while one is stuck."""
+        since, writer = self.writing_since, self.writer
+        if since is None or writer is None or not self.over:
+            return
+        if time.monotonic() > since + min(self.lifetime, _STALL_SECONDS):
+            self.writer = None
+            logger.warning("Cut off a stream whose client has stopped reading")
+            if isinstance(writer, asyncio.Task):
+                soon(writer.get_loop(), writer.cancel)
+            else:
+                with suppress(OSError):
+                    writer.shutdown(socket.SHUT_RDWR)
 
     async def wait(self, at_most: float = HEARTBEAT_SECONDS) -> bool:
         """Return True for news, and False when only time has passed."""
@@ -73,7 +93,7 @@ class _Streams:
         self._open: set[weakref.ref[Stream]] = set()
         self._on_threads: set[weakref.ref[Stream]] = set()
         self._lock = threading.Lock()
-        self._daemon = Daemon("shutdown", self._check_shutdown)
+        self._daemon = Daemon("streams", self._patrol)
         self._warned = float("-inf")
 
     def open(self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False) -> Stream:
@@ -90,6 +110,8 @@ class _Streams:
         if full or starving:
             self._explain(threads if starving else None)
             raise NoRoom
+        if exchange.environ is not None:
+            stream.writer = servers.socket_of(exchange.environ)
         exchange.when_gone(stream.leave)
         if first:
             self._daemon.wake()
@@ -117,24 +139,30 @@ class _Streams:
 
     async def run(self, stream: Stream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
         servers.listen_for_shutdown()
+        if not stepped.get():
+            stream.writer = asyncio.current_task()
         logger.debug("Stream opened; %d are open", len(self._open))
         telemetry.count_stream(1)
         try:
             async with aclosing(chunks):
                 async for chunk in chunks:
+                    stream.writing_since = time.monotonic()
                     yield chunk or HEARTBEAT
+                    stream.writing_since = None
         finally:
             self.release(stream)
             telemetry.count_stream(-1)
             logger.debug("Stream closed; %d are open", len(self._open))
 
-    def _check_shutdown(self) -> float | None:
-        if servers.shutting_down():
-            for reference in list(self._open):
-                if (stream := reference()) is not None and not stream.stopping:
+    def _patrol(self) -> float | None:
+        stopping = servers.shutting_down()
+        for reference in list(self._open):
+            if (stream := reference()) is not None:
+                stream.cut_if_stalled()
+                if stopping and not stream.stopping:
                     stream.stopping = True
                     stream.signal.set()
-        return _SHUTDOWN_POLL_SECONDS if self._open else None
+        return _PATROL_SECONDS if self._open else None
 
 
 def _share(threads: int, for_call: bool) -> int:
