@@ -80,17 +80,16 @@ def test_a_user_who_may_not_publish_writes_nothing_and_is_told_once(server, url,
 
 
 def test_a_connection_to_a_primary_that_became_a_replica_is_given_up(server, url, redis):
-    def writers():
-        clients = redis.client_list("normal")
-        return {each["id"] for each in clients if (each["name"], each["cmd"]) == ("shop", "eval")}
+    def connections():
+        return {each["id"] for each in redis.client_list() if each["name"] == "shop"}
 
     mcp = server(url + "?client_name=shop")
     connect(redis, mcp)
-    [before] = writers()
+    before = connections()
     redis.replicaof("127.0.0.1", processes.free_port())
     try:
         mcp.notify_resource_updated("c")
-        eventually(lambda: before not in writers())
+        eventually(lambda: before - connections())
     finally:
         redis.replicaof("no", "one")
     eventually(lambda: updates(redis, mcp) == ["a", "b", "c"])
