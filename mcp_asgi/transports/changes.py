@@ -16,6 +16,7 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.transports.streams import Stream
 
 MAX_SUBSCRIPTIONS = 1000
+MAX_URI_CHARACTERS = 250_000  # Of all subscriptions together.
 SUBSCRIBED = "uri:"  # Starts the field of each subscription in a session's record.
 
 _LISTS = {kind: f"notifications/{kind}/list_changed" for kind in ("tools", "prompts", "resources")}
@@ -69,7 +70,7 @@ class Subscription:
                 self._agreed[f"{kind}ListChanged"] = True
                 self.wanted.add(method)
         uris = dict.fromkeys(asked.resource_subscriptions or ())
-        check_count(len(uris))
+        check_subscriptions(uris)
         if allowed := [uri for uri in uris if await _may_hear(uri, call)]:
             self._agreed["resourceSubscriptions"] = allowed
             self.wanted.update(SUBSCRIBED + uri for uri in allowed)
@@ -92,6 +93,13 @@ class Subscription:
             yield jsonrpc.failure(self._id, error)
         else:
             yield jsonrpc.response(self._id, {"resultType": "complete", "_meta": self._meta})
+
+
+def check_subscriptions(uris: Collection[str]) -> None:
+    check_count(len(uris))
+    if sum(map(len, uris)) > MAX_URI_CHARACTERS:
+        reason = f"The URIs of all subscriptions may have {MAX_URI_CHARACTERS} characters."
+        raise McpError(INVALID_PARAMS, reason)
 
 
 def check_count(subscriptions: int) -> None:

@@ -157,11 +157,11 @@ def test_a_reader_that_stalls_keeps_its_place_only_for_the_streams_life(server):
             return wire.start("subscriptions/listen", notifications={"toolsListChanged": True})
         return None
 
-    uri = "notes://" + "x" * 2 * MIB
+    uri = "notes://" + "x" * 240_000
     with (
         small_site(server, max_streams=1, stream_lifetime=1) as site,
         Wire(site.url, MODERN) as wire,
         listen_without_reading(wire, site.port, uri),
     ):
-        wire.call("notify", uri=uri, times=16)  # More than every buffer on the way holds.
+        wire.call("notify", uri=uri, times=128)  # More than every buffer on the way holds.
         eventually(listens)

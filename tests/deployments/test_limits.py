@@ -59,12 +59,14 @@ def test_batch(site):
 
 
 def test_subscriptions(site):
-    def listen(count):
-        wanted = {"resourceSubscriptions": [f"orders://{n + 1}" for n in range(count)]}
+    def listen(count, length=12):
+        uris = [f"files://{n}".ljust(length, "x") for n in range(count)]
+        wanted = {"resourceSubscriptions": uris}
         return site.wire().start("subscriptions/listen", notifications=wanted).next()
 
-    assert len(listen(1000)["params"]["notifications"]["resourceSubscriptions"]) == 1000
+    assert len(listen(1000, 250)["params"]["notifications"]["resourceSubscriptions"]) == 1000
     assert "1000 subscriptions" in listen(150_000)["error"]["message"]
+    assert "250000 characters" in listen(1000, 4000)["error"]["message"]
 
 
 @pytest.mark.parametrize(
