@@ -88,6 +88,7 @@ class Watched(ABC):
 class AsgiExchange(Exchange, Watched):
     added_headers: Iterable[tuple[bytes, bytes]] = ()  # The host's own, such as cookies.
     _sender: asyncio.Task[None] | None = None
+    _last: bytes | None = None  # For the sender to end on, in one packet with what came before.
 
     def __init__(
         self, caller: Caller, route: str, scope: Scope, receive: Receive, send: Send
@@ -130,8 +131,14 @@ class AsgiExchange(Exchange, Watched):
 
     def _start_sending(self) -> None:
         if self._sender is None and not self._closed:
-            assert self.head is not None
-            self._sender = self._loop.create_task(self._relay(self.written(), self.head))
+            self._sender = self._loop.create_task(self._send_written())
+
+    async def _send_written(self) -> None:
+        assert self.head is not None
+        await self._try(self._start(self.head))
+        await self._relay(self.written())
+        if self._last is not None:
+            await self._write(self._last, more=False)
 
     def send_reply(self, reply: Reply) -> Awaitable[None]:
         """Send the reply, or the rest of it."""
@@ -154,27 +161,25 @@ class AsgiExchange(Exchange, Watched):
             return
         if self.head is None:
             await self._try(self._start(reply))
-            await self._write(reply.body)
         else:
             self._start_sending()
-            self.outbox.put(reply.body)
-            self.outbox.close()
+            self._last = reply.body if reply.stream is None else None
+            self.end()
             assert self._sender is not None
             await self._sender
         if reply.stream is not None:
             self.look()
+            await self._write(reply.body)
             await self._relay(reply.stream)
-        await self._write(b"", more=False)
+            await self._write(b"", more=False)
 
     def close(self) -> None:
         super().close()
         if self._sender is not None:
             self._sender.cancel()
 
-    async def _relay(self, chunks: Chunks, head: Reply | None = None) -> None:
+    async def _relay(self, chunks: Chunks) -> None:
         async with aclosing(chunks):
-            if head is not None:
-                await self._try(self._start(head))
             async for chunk in chunks:
                 await self._write(chunk)
 

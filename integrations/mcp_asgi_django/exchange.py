@@ -124,7 +124,7 @@ async def _on_loop(exchange: DjangoExchange, body: Body) -> AsyncIterator[bytes]
     try:
         if exchange.head is not None:
             finishing = exchange.runner.finished if exchange.runner else spawn(_finish(body))
-            finishing.add_done_callback(lambda _: exchange.outbox.close())
+            finishing.add_done_callback(lambda _: exchange.end())
             yield body.head.body
             async for chunk in exchange.written():
                 yield chunk

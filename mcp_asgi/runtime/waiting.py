@@ -74,6 +74,7 @@ class Signal:
                 event.wait(timeout)
         elif not self._raised:
             await self._suspend(timeout)
+        self._wake = None
         raised, self._raised = self._raised, False
         return raised
 

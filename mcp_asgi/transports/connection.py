@@ -268,8 +268,8 @@ async def _counted(stream: Awaitable[None]) -> None:
 class _Direct(Conversation):
     """A session that has a connection to itself, and so needs no log."""
 
-    shares_stream = True
-    requests: dict[RequestId | None, Pending]
+    shares_stream: bool = True
+    requests: dict[RequestId | None, Pending] = {}  # noqa: RUF012
 
     def line_to(self, address: Address) -> Line:
         return _DirectLine(self.server, address, self.requests[address.id])

@@ -8,11 +8,14 @@ from msgspec import Struct
 
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
 from mcp_asgi.protocol.headers import Headers
+from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.transports.outbox import Outbox
 
 HEARTBEAT = b":\n\n"
 HEARTBEAT_SECONDS = 15.0
+# After an event, those that follow this closely share a packet, which costs more than they do.
+_GATHER_SECONDS = 0.01
 
 JSON = {"Content-Type": "application/json"}
 TEXT = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
@@ -99,10 +102,15 @@ class Exchange(ABC):
         """Start the answer. What is put in the outbox follows. Called from any thread."""
         head.headers = head.headers | self.cors
         self.caller.note_answered()
-        self.outbox = Outbox()
+        self.outbox, self._ended = Outbox(), Signal()
         self.head = head
         if self.gone:
-            self.outbox.close()
+            self.end()
+
+    def end(self) -> None:
+        """Nothing more will be written."""
+        self.outbox.close()
+        self._ended.set()
 
     def write(self, frame: bytes, is_progress: bool) -> None:
         if self.head is None:
@@ -120,7 +128,7 @@ class Exchange(ABC):
     def disconnect(self) -> None:
         self.gone = True
         if self.head is not None:
-            self.outbox.close()
+            self.end()
         if self.on_gone is not None:
             self.on_gone()
 
@@ -139,7 +147,9 @@ class Exchange(ABC):
                 yield chunk
             if closed:
                 return
-            if not await outbox.signal.wait(HEARTBEAT_SECONDS) and beat:
+            if chunk:
+                await self._ended.wait(_GATHER_SECONDS)
+            elif not await outbox.signal.wait(HEARTBEAT_SECONDS) and beat:
                 yield beat
 
 

@@ -66,39 +66,33 @@ class Elsewhere(McpError):
             )
 
 
-class Conversation:
+class Conversation(Struct):
     """One session's messages, as one request sees them."""
 
+    server: Server
+    caller: Caller
+    session: Session
+    record: Record
+    offered: Sequence[str]
     # If so, a cancelled call gets no response. A stream of its own needs one, to end on.
-    shares_stream = False
-    _reported = float("-inf")  # The progress that earlier runs of a resumed call sent.
-
-    def __init__(
-        self,
-        server: Server,
-        caller: Caller,
-        session: Session,
-        record: Record,
-        offered: Sequence[str],
-    ) -> None:
-        self.server = server
-        self.caller = caller
-        self.session = session
-        self.record = record
-        self.offered = offered
-        self.line: Line | None = None  # Without one, a call can neither emit nor ask.
-        self.negotiated: tuple[str, int] | None = None  # What `initialize` came to.
+    shares_stream: bool = False
+    line: Line | None = None  # Without one, a call can neither emit nor ask.
+    negotiated: tuple[str, int] | None = None  # What `initialize` came to.
 
     # Requests
 
-    async def request(self, message: Message) -> bytes | None:
-        """Return the response, or None if a question went out in its place. Raise McpError."""
+    async def request(self, message: Message, reported: float | None = None) -> bytes | None:
+        """Return the response, or None if a question went out in its place. Raise McpError.
+
+        `reported` is the progress that earlier runs of a resumed call sent.
+        """
         id, method, params = message.id, message.method, message.params
         call = Call(self.caller, self.server, id, method, params, self.session.version)
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
-        call.reported, self._reported = self._reported, float("-inf")
+        if reported is not None:
+            call.reported = reported
         self.began(call)
         own = _METHODS.get(method)
         result = await dispatch.dispatch(call, partial(own, self) if own else None)
@@ -209,12 +203,10 @@ class Conversation:
         if waiting.questions and result.get("action", "accept") == "accept":
             await self._ask(waiting, self.line)
             return None
-        self._reported = waiting.reported
         params = jsonrpc.read_params(waiting.params)
         params.request_state, params.input_responses = waiting.state, waiting.answers
-        return await self.request(
-            Message("2.0", waiting.address.id, waiting.address.method, params)
-        )
+        again = Message("2.0", waiting.address.id, waiting.address.method, params)
+        return await self.request(again, waiting.reported)
 
     # Notifications
 

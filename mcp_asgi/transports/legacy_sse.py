@@ -121,8 +121,5 @@ async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversatio
         raise Elsewhere(endpoint.server, "stream", status=404)
     version, bits = record.get("agreed", b"").decode().split() or (min(endpoint.versions), "0")
     session = Session(key, version, sessions.capabilities(int(bits)))
-    conversation = Conversation(
-        endpoint.server, exchange.caller, session, record, endpoint.versions
-    )
-    conversation.shares_stream = True
-    return conversation
+    server, caller = endpoint.server, exchange.caller
+    return Conversation(server, caller, session, record, endpoint.versions, shares_stream=True)

@@ -13,7 +13,7 @@ from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.jsonrpc import Message
 from mcp_asgi.runtime.waiting import Signal, blocking
 from mcp_asgi.transports.exchange import EVENTS, Chunks, Exchange, Reply, frame
-from mcp_asgi.transports.legacy import Conversation, Elsewhere
+from mcp_asgi.transports.legacy import Elsewhere
 from mcp_asgi.transports.lines import Address, Entry, Follower, Line
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import NoRoom, Stream, streams
@@ -33,49 +33,45 @@ def priming(version: str, id: str) -> bytes:
     return b"id: %b\nretry: %d\ndata: \n\n" % (id.encode(), RETRY_MILLISECONDS)
 
 
-class CallStream:
-    def __init__(
-        self, endpoint: "Endpoint", exchange: Exchange, conversation: Conversation
-    ) -> None:
-        self.endpoint = endpoint
-        self.exchange = exchange
-        self.conversation = conversation
-        self._session = conversation.session
+class CallStream(Line):
+    """A call's line to its own response. Nothing is stored or sent until the call emits."""
 
-    def offer(self, message: Message) -> None:
-        """Let the call emit. Nothing is stored or sent until it does."""
-        server = self.endpoint.server
+    def __init__(
+        self, endpoint: "Endpoint", exchange: Exchange, session: Session, message: Message
+    ) -> None:
+        self._endpoint = endpoint
+        self._exchange = exchange
+        self._session = session
         self._name = os.urandom(8).hex()
-        log = f"{self._session.key}/stream/{self._name}" if self._session.key else ""
-        ttl = server.question_timeout + _EXTRA_SECONDS
-        self._address = Address(log, ttl, message.id, message.method)
-        self.conversation.line = Line(server.hub, self._address, self._write)
+        log = session.key and f"{session.key}/stream/{self._name}"
+        ttl = endpoint.server.question_timeout + _EXTRA_SECONDS
+        super().__init__(
+            endpoint.server.hub, Address(log, ttl, message.id, message.method), self._write
+        )
 
     def _id(self, count: int) -> str | None:
-        return f"1.{self._name}.{count}" if self._address.log else None
+        return f"1.{self._name}.{count}" if self.address.log else None
 
     def _opening(self) -> bytes:
         id = self._id(0)
-        return priming(self._session.version, id) if id and self.exchange.head is None else b""
+        return priming(self._session.version, id) if id and self._exchange.head is None else b""
 
     def _write(self, data: bytes, is_progress: bool) -> None:
         opening = self._opening()
-        event = frame(data, self._id(self._address.count))
-        self.exchange.write(opening + event, is_progress and not opening)
+        event = frame(data, self._id(self.address.count))
+        self._exchange.write(opening + event, is_progress and not opening)
 
-    def finish(self, response: bytes) -> Reply | None:
-        """End the stream with its response, if there is a stream."""
-        line = self.conversation.line
-        if line is None or self.exchange.head is None:
-            return None
-        line.finish(response)
-        return Reply(200, EVENTS, frame(response, self._id(self._address.count)))
+    async def end_with(self, response: bytes) -> Reply:
+        self.finish(response)
+        if self._exchange.gone:  # Only the log can deliver it now.
+            await self._hub.written()
+        return Reply(200, EVENTS, frame(response, self._id(self.address.count)))
 
     async def follow(self) -> Reply:
         """The call has asked a question. That, and all that follows, comes through the log."""
-        tail = _Tail(self.endpoint, self._session, self._name, self._address.count - 1)
-        tail.follower.expect(self._address)
-        return await tail.reply(self.exchange, self._opening())
+        tail = _Tail(self._endpoint, self._session, self._name, self.address.count - 1)
+        tail.follower.expect(self.address)
+        return await tail.reply(self._exchange, self._opening())
 
 
 async def resume_call(

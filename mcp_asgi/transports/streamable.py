@@ -37,11 +37,12 @@ def post(
     jsonrpc.check(message)
     if stateless.claims_version(message):
         return _stateless(endpoint, exchange, message)
-    if message.method == "initialize" and message.is_request:
+    is_request = message.is_request
+    if message.method == "initialize" and is_request:
         return _initialize(endpoint, exchange, message)
     if exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
         return _stateless(endpoint, exchange, message)
-    return _in_session(endpoint, exchange, message)
+    return (_request if is_request else _notice)(endpoint, exchange, message)
 
 
 # 2026-07-28
@@ -106,28 +107,47 @@ async def _batch(endpoint: "Endpoint", exchange: Exchange, messages: list[Messag
 
 async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
     """A client that skips `initialize` is served too, as one with no capabilities."""
-    id, header = map(exchange.headers.get, ("mcp-session-id", "mcp-protocol-version"))
+    get, caller = exchange.headers.get, exchange.caller
+    id, header = get("mcp-session-id"), get("mcp-protocol-version")
     record: Record = {}
     if id is None:
         session = Session("", header or versions.BATCHING, {})
     else:
-        session = sessions.read_id(id, await exchange.caller.owner())
-        with suppress(BackplaneError):  # Plain calls go on without it.
+        session = sessions.read_id(id, await caller.owner())
+        try:
             record = await endpoint.server.hub.recall(session.key)
+        except BackplaneError:
+            record = {}  # Plain calls go on without it.
         if "ended" in record or session.version not in endpoint.versions:
             raise UnknownSession
     if (header or session.version) not in endpoint.versions:
         raise sessions.unsupported(header or session.version, endpoint.versions)
-    return Conversation(endpoint.server, exchange.caller, session, record, endpoint.versions)
+    return Conversation(endpoint.server, caller, session, record, endpoint.versions)
 
 
-async def _in_session(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
+async def _request(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
     conversation = await _conversation(endpoint, exchange)
-    if message.is_request:
-        try:
-            return await _request(CallStream(endpoint, exchange, conversation), message)
-        finally:
-            conversation.line = None  # Breaks a cycle, so that the request is freed at once.
+    stream = CallStream(endpoint, exchange, conversation.session, message)
+    conversation.line = stream if exchange.takes_events else None
+    try:
+        response = await conversation.request(message)
+    except McpError as error:
+        # To these clients any other status says that the transport has failed.
+        if exchange.head is None and isinstance(error, Refusal | Unavailable):
+            raise
+        response = jsonrpc.failure(message.id, error)
+    finally:
+        stream.write = None  # Breaks a cycle, so that the request is freed at once.
+    if response is None:
+        return await stream.follow()
+    if exchange.head is None:
+        return exchange.reply_with(response)
+    return await stream.end_with(response)
+
+
+async def _notice(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
+    """A notification, or the answer to a question."""
+    conversation = await _conversation(endpoint, exchange)
     if message.method is not UNSET:
         await conversation.notification(message)
     else:
@@ -135,25 +155,6 @@ async def _in_session(endpoint: "Endpoint", exchange: Exchange, message: Message
         await exchange.acknowledge(Reply(202, UNBUFFERED | {"Content-Length": "0"}))
         await conversation.resume(waiting, message)
     return Reply(202, {})
-
-
-async def _request(stream: CallStream, message: Message) -> Reply:
-    exchange = stream.exchange
-    if exchange.takes_events:
-        stream.offer(message)
-    try:
-        response = await stream.conversation.request(message)
-    except McpError as error:
-        # To these clients any other status says that the transport has failed.
-        if exchange.head is None and isinstance(error, Refusal | Unavailable):
-            raise
-        response = jsonrpc.failure(message.id, error)
-    if response is None:
-        return await stream.follow()
-    reply = stream.finish(response)
-    if reply is not None and exchange.gone:  # Only the log can deliver it now.
-        await stream.endpoint.server.hub.written()
-    return reply or exchange.reply_with(response)
 
 
 async def _session_required(endpoint: "Endpoint", exchange: Exchange) -> Session:
