@@ -1,12 +1,14 @@
 """Run the endpoint on the request's own thread. Django and Flask build on this too."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, TypeVar, Unpack
 
 from mcp_asgi.bare import BareCaller, Request, Router, serve_bare
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
+from mcp_asgi.runtime.thread_locals import ThreadLocals
 from mcp_asgi.runtime.waiting import Stepper, pause
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.transports import servers
@@ -114,7 +116,10 @@ class Body:
         self.exchange = exchange
         self.stepper = stepper
         self.head = head
-        self.after_work: Callable[[], None] | None = None  # Called once the handler has ended.
+        self.before_work: Callable[[], None] | None = None  # Called once, as the handler goes on.
+        self.after_work: Callable[[], None] | None = None  # Called once, when it has ended.
+        self._locals = None if stepper.done else ThreadLocals()
+        self._resumed = ExitStack()
         self._chunks = self._generate()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -127,6 +132,7 @@ class Body:
         exchange, stepper = self.exchange, self.stepper
         if exchange.head is not None:
             yield self.head.body + b"".join(exchange.outbox.take())
+        self._resume()
         while not stepper.done:
             stepper.step()
             chunk = b"".join(exchange.outbox.take())
@@ -138,14 +144,22 @@ class Body:
         while reply.stream is not None and (chunk := _next_chunk(reply.stream)):
             yield chunk
 
+    def _resume(self) -> None:
+        before, self.before_work = self.before_work, None
+        if before is not None:
+            before()
+        kept, self._locals = self._locals, None
+        if kept is not None:
+            self._resumed.enter_context(kept.restored())
+
     def finish(self) -> Reply:
         """Let the handler run to its end, on this thread."""
-        try:
+        self._resume()
+        after, self.after_work = self.after_work, None
+        if after is not None:
+            self._resumed.callback(after)
+        with self._resumed:
             return self.stepper.finish()
-        finally:
-            after_work, self.after_work = self.after_work, None
-            if after_work is not None:
-                after_work()
 
     def abandon(self) -> None:
         """Unwind a handler whose response will never be read."""

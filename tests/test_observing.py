@@ -90,16 +90,22 @@ def test_hooks_of_both_kinds_nest_and_may_change_the_result(mcp, connect):
     assert seen == [("tools/call", "add", "ann", {"a": 1, "b": 2}), "3!"]
 
 
-def test_a_hook_holds_a_context_variable_around_the_handler(mcp, connect):
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_hook_holds_a_context_variable_around_the_handler(mcp, connect, is_async):
     tenant = ContextVar("tenant", default="nobody")
     mcp.tool(lambda: tenant.get(), name="tenant")
 
-    @mcp.middleware
     def choose(ctx):
         token = tenant.set("acme")
         yield
         tenant.reset(token)
 
+    async def choose_async(ctx):
+        token = tenant.set("acme")
+        yield
+        tenant.reset(token)
+
+    mcp.middleware(choose_async if is_async else choose)
     assert connect().call("tenant").text == "acme"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from contextvars import copy_context
-from functools import lru_cache
+from functools import lru_cache, partial
 from http.cookies import SimpleCookie
 from typing import Any, TypeVar
 
@@ -19,9 +19,8 @@ from mcp_asgi.protocol.errors import McpError, NotFound, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
-from mcp_asgi.transports.endpoint import decorate
 from mcp_asgi_django import rest
 from mcp_asgi_django.users import set_user
 
@@ -77,17 +76,17 @@ class DjangoCaller(Caller):
     def loop(self) -> asyncio.AbstractEventLoop:
         return self._loop or super().loop()
 
-    async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
+    def unpack(self) -> None:
         # Django keeps the language, time zone and URLconf in locals that are tied to a thread.
         _restore_context(copy_context())
+
+    async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
         # The async ORM must use the request's connection, and so its transaction.
         async with ThreadSensitiveContext(executor=request_thread):
             return await work
 
     async def check(self, guard: Any, job: Job) -> None:
-        outcome = await job.run(lambda: _probe(guard)(self.request, **self.path_params))
-        if not isinstance(outcome, _Passed):
-            raise HostResponse(outcome)
+        require_passed(await job.run(lambda: _probe(guard)(self.request, **self.path_params)))
 
     def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         exempt = getattr(signature.function, "_non_atomic_requests", ())
@@ -96,12 +95,9 @@ class DjangoCaller(Caller):
             for alias, database in connections.settings.items()
             if database["ATOMIC_REQUESTS"] and alias not in exempt
         ]
-        plain = super().around
-        return (
-            _atomically(atomic, lambda: plain(signature, work))
-            if atomic
-            else plain(signature, work)
-        )
+        if not atomic:
+            return super().around(signature, work)
+        return _atomically(atomic, partial(super().around, signature, work))
 
     def is_response(self, value: object, signature: Signature) -> bool:
         return isinstance(value, HttpResponseBase)
@@ -139,8 +135,8 @@ async def _atomically(aliases: list[str], work: Callable[[], Awaitable[T]]) -> T
         return result
 
 
-class _Passed(HttpResponse):
-    """What a guard's view returns if it is reached. A real response, as a guard may touch it."""
+class _Passed(Passed, HttpResponse):
+    pass
 
 
 @lru_cache(1024)

@@ -10,16 +10,13 @@ from asgiref.sync import SyncToAsync, sync_to_async
 from django.conf import settings
 from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
-from django.core.signals import request_finished
-from django.db import connections
-from django.dispatch import receiver
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
-from greenlet import getcurrent
 
 from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.transports.exchange import Reply
 from mcp_asgi.wsgi import Body, WsgiExchange
 from mcp_asgi_django.caller import DjangoCaller
+from mcp_asgi_django.paused import pause
 
 
 class DjangoExchange(WsgiExchange):
@@ -93,30 +90,14 @@ def respond(exchange: DjangoExchange, reply: Reply, body: Body | None = None) ->
 def _response(exchange: DjangoExchange, reply: Reply, body: Body | None) -> HttpResponseBase:
     if body is None:
         return HttpResponse(reply.body, status=reply.status, headers=reply.headers)
-    exchange.body, body.after_work = body, lambda: _release(body)
-    if body.stepper.done or exchange.gone:
-        body.finish()
-    else:
-        _paused().add(body)
+    exchange.body = body
+    pause(body, exchange.caller.session)
     if exchange.environ is not None:
         return StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
     # Django ends a response only with its body. Until then the connection would be stuck.
     closing = {"Connection": "close"} if reply.status == 202 else {}
     chunks = _on_loop(exchange, body)
     return StreamingHttpResponse(chunks, status=reply.status, headers=reply.headers | closing)
-
-
-def _release(body: Body) -> None:
-    """The handler has ended. A stream that idles from here on must not hold a connection."""
-    _paused().discard(body)
-    if getattr(body.stepper, "result", None) and body.stepper.result.stream is not None:
-        close_connections()
-
-
-def close_connections() -> None:
-    for connection in connections.all(initialized_only=True):
-        if not connection.in_atomic_block:
-            connection.close()
 
 
 async def _on_loop(exchange: DjangoExchange, body: Body) -> AsyncIterator[bytes]:
@@ -141,16 +122,3 @@ async def _on_loop(exchange: DjangoExchange, body: Body) -> AsyncIterator[bytes]
 
 async def _finish(body: Body) -> None:
     await sync_to_async(body.finish)()
-
-
-def _paused() -> set[Body]:
-    """This thread's paused handlers. A `threading.local` may have been made before gevent's."""
-    return vars(getcurrent()).setdefault("mcp_asgi_paused", set())  # type: ignore[no-any-return]
-
-
-@receiver(request_finished)
-def _unwind(**_: Any) -> None:
-    """Django drops a response if middleware replaces it, or the client leaves at that moment."""
-    for body in list(_paused()):
-        body.abandon()
-        close_connections()

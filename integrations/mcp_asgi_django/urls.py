@@ -8,7 +8,8 @@ from django.http import HttpResponseBase
 from django.urls import URLPattern, resolve
 from django.urls import path as url_pattern
 
-from mcp_asgi.transports.endpoint import Endpoint, MountOptions, decorate
+from mcp_asgi.server.guards import decorate
+from mcp_asgi.transports.endpoint import Endpoint, MountOptions
 from mcp_asgi.wsgi import before_guards, guarded_reply, start
 from mcp_asgi_django import rest
 from mcp_asgi_django.checks import middleware_like, with_checks

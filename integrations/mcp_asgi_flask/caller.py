@@ -14,9 +14,8 @@ from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature, innermost
-from mcp_asgi.transports.endpoint import decorate
 
 T = TypeVar("T")
 
@@ -69,9 +68,7 @@ class FlaskCaller(Caller):
         return True
 
     async def check(self, guard: Any, job: Job) -> None:
-        outcome = await job.run(lambda: _probe(guard)(**self.path_params))
-        if not isinstance(outcome, _Passed):
-            raise HostResponse(outcome)
+        require_passed(await job.run(lambda: _probe(guard)(**self.path_params)))
 
     def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         if signature.is_decorated:
@@ -131,8 +128,8 @@ def run_async_handlers_ourselves(app: Flask) -> None:
     app.async_to_sync = async_to_sync  # type: ignore[method-assign]
 
 
-class _Passed(Response):
-    """What a guard's view returns if it is reached. A real response, as a guard may touch it."""
+class _Passed(Passed, Response):
+    pass
 
 
 @lru_cache(1024)

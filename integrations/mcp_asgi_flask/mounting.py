@@ -10,7 +10,8 @@ from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.runtime.waiting import Stepper
-from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions, decorate
+from mcp_asgi.server.guards import decorate
+from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
 from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
 from mcp_asgi.wsgi import Body, WsgiExchange, before_guards, guarded_reply, start
 from mcp_asgi_flask import teardown

@@ -12,9 +12,8 @@ from starlette.responses import Response
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
-from mcp_asgi.transports.endpoint import decorate
 
 
 class StarletteCaller(Caller):
@@ -48,9 +47,7 @@ class StarletteCaller(Caller):
         return session if hasattr(session, "modified") else None
 
     async def check(self, guard: Any, job: Job) -> None:
-        outcome = await job.run(_probe(guard), self.request)
-        if not isinstance(outcome, _Passed):
-            raise HostResponse(outcome)
+        require_passed(await job.run(_probe(guard), self.request))
 
     def is_response(self, value: object, signature: Signature) -> bool:
         return isinstance(value, Response)
@@ -74,8 +71,8 @@ class StarletteCaller(Caller):
         return handlers.get(next(expected, None))
 
 
-class _Passed(Response):
-    """What a guard's endpoint returns if it is reached."""
+class _Passed(Passed, Response):
+    pass
 
 
 @lru_cache(1024)

@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from mcp_asgi.asgi import AsgiExchange, Receive, Scope, Send, read_body
-from mcp_asgi.transports.endpoint import Endpoint, decorate
+from mcp_asgi.server.guards import decorate
+from mcp_asgi.transports.endpoint import Endpoint
 from mcp_asgi.transports.exchange import Reply, TooLarge
 from mcp_asgi_starlette.caller import StarletteCaller
 

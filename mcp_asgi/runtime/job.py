@@ -10,7 +10,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
@@ -41,6 +41,9 @@ class Home:
 
     def pack(self) -> None:
         """On the request's thread: load what async code could not load lazily."""
+
+    def unpack(self) -> None:
+        """Adopt context variables that were set on another thread."""
 
     async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
@@ -87,8 +90,9 @@ class Job(_Running):
             return await self._in_greenlet(work)
         return work()
 
-    def run_async(self, work: Awaitable[T]) -> Awaitable[T]:
-        return self._on_loop(work) if stepped.get() else self._stoppable(work)
+    def run_async(self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:
+        """`context` is for work that needs a task of its own, as it does when stepped."""
+        return self._on_loop(work, context) if stepped.get() else self._stoppable(work)
 
     def wait_for(self, work: Awaitable[T]) -> T:
         """From stepped `def` code, run async code. What that emits still goes out at once."""
@@ -133,12 +137,13 @@ class Job(_Running):
         finally:
             self._flush = None
 
-    async def _on_loop(self, work: Awaitable[T]) -> T:
+    async def _on_loop(self, work: Awaitable[T], context: Context | None = None) -> T:
         thread = _RequestThread()
         outcome: list[tuple[Any, BaseException | None]] = []
 
         async def run() -> None:
             stepped.set(False)
+            self.caller.unpack()
             try:
                 outcome.append((await self.caller.away(self._stoppable(work), thread), None))
             except BaseException as error:
@@ -147,7 +152,7 @@ class Job(_Running):
 
         self.caller.pack()
         self._flush = thread.request_pause
-        self.caller.loop().call_soon_threadsafe(spawn, run())
+        self.caller.loop().call_soon_threadsafe(spawn, run(), context)
         try:
             await thread.serve(until=outcome)
         finally:

@@ -17,7 +17,7 @@ from mcp_asgi.protocol.errors import (
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.items import HostResponse
+from mcp_asgi.server.guards import HostResponse
 
 logger = logging.getLogger("mcp_asgi")
 

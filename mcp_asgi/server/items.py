@@ -17,6 +17,7 @@ from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.server import foreign
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
+from mcp_asgi.server.guards import HostResponse
 from mcp_asgi.server.interview import Unanswered
 from mcp_asgi.server.signature import Signature
 
@@ -39,14 +40,6 @@ class Options(TypedDict, total=False):
     guards: Sequence[Any]
     scopes: Sequence[str]
     timeout: float
-
-
-class HostResponse(Exception):
-    """A handler returned the host's response, as a guard's redirect is."""
-
-    def __init__(self, response: Any) -> None:
-        super().__init__(f"A handler returned a {type(response).__name__}. Return plain data.")
-        self.response = response
 
 
 class Item(ABC):

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import msgspec
@@ -118,15 +118,18 @@ class _Hook:
         self._generator = generator
         self._caller = call.caller
         self._is_async = inspect.isasyncgen(generator)
-        # Away from the loop, a `def` hook's two halves still need one context between them.
-        self._context = None if self._is_async or stepped.get() else copy_context()
+        # A hook that runs on another thread than the core needs one context for its two halves.
+        self._context = copy_context() if self._is_async == stepped.get() else None
+        self._set: dict[ContextVar[Any], Any] = {}
 
     @contextmanager
     def variables(self) -> Iterator[None]:
         """Let the handler see the context variables that the hook has set."""
         with ExitStack() as stack:
-            for variable, value in (self._context or {}).items():
+            for variable, value in self._set.items():
                 stack.callback(variable.reset, variable.set(value))
+            if self._set:
+                self._caller.unpack()
             yield
 
     async def finish(self, verb: str, value: Any) -> None:
@@ -136,19 +139,26 @@ class _Hook:
     async def advance(self, verb: str, value: Any) -> bool:
         """Run to the next `yield` or to the end, and return whether it was a `yield`."""
         job = Job(self._caller)  # Its own: an audit must be written even after a cancellation.
-        if not self._is_async:
-            return await job.run_sync(lambda: self._step(verb, value))
-        return await job.run_async(self._step_async(verb, value))
+        if self._is_async:
+            return await job.run_async(self._step_async(verb, value), self._context)
+        run = operator.call if self._context is None else self._context.run
+        return await job.run_sync(lambda: run(self._step, verb, value))
 
     def _step(self, verb: str, value: Any) -> bool:
-        run = operator.call if self._context is None else self._context.run
-        with suppress(StopIteration):
-            run(getattr(self._generator, verb), value)
+        with self._noting_variables(), suppress(StopIteration):
+            getattr(self._generator, verb)(value)
             return True
         return False
 
     async def _step_async(self, verb: str, value: Any) -> bool:
-        with suppress(StopAsyncIteration):
+        with self._noting_variables(), suppress(StopAsyncIteration):
             await getattr(self._generator, "a" + verb)(value)
             return True
         return False
+
+    @contextmanager
+    def _noting_variables(self) -> Iterator[None]:
+        before = dict(self._context or {})
+        yield
+        now = (self._context or {}).items()
+        self._set = {key: value for key, value in now if before.get(key, self) is not value}

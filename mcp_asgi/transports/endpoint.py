@@ -26,7 +26,8 @@ from mcp_asgi.protocol.jsonrpc import Json, RequestId
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
 from mcp_asgi.server import observe
 from mcp_asgi.server.failures import explain
-from mcp_asgi.server.items import HostResponse, as_tuple
+from mcp_asgi.server.guards import HostResponse
+from mcp_asgi.server.items import as_tuple
 from mcp_asgi.server.server import Server, as_server
 from mcp_asgi.transports import legacy_sse, origins, streamable
 from mcp_asgi.transports.exchange import EVENTS, JSON, TEXT, Exchange, Reply, TooLarge, frame
@@ -274,19 +275,3 @@ def _cost(message: jsonrpc.Message | list[jsonrpc.Message] | None) -> int:
     if isinstance(message, list):
         return max(1, len(message))
     return int(message is None or message.is_request)
-
-
-def decorate(view: Callable[..., Any], guards: Sequence[Any]) -> Callable[..., Any]:
-    """Wrap a view in the host's decorators, with the first outermost."""
-    for guard in reversed(guards):
-        try:
-            view = guard(view)
-        except Exception as error:
-            raise _not_a_decorator(guard) from error
-        if not callable(view):
-            raise _not_a_decorator(guard)
-    return view
-
-
-def _not_a_decorator(guard: object) -> ConfigurationError:
-    return ConfigurationError(f"The guard {guard!r} must be a decorator for this host's views.")

@@ -45,4 +45,7 @@ for path, server, auth, options in mounts:
 
 def tagged_wsgi(environ, start_response):
     local.tag = environ.get("HTTP_X_TAG")
-    return wsgi(environ, start_response)
+    try:
+        return wsgi(environ, start_response)
+    finally:
+        del local.tag

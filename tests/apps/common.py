@@ -397,8 +397,12 @@ def add_session_tools(session_of):
         session_of(ctx)["kept"] = value
         ctx.progress(1)
 
+    def remember_twice(value: str, ctx: Context) -> None:
+        remember_early("first thoughts", ctx)
+        session_of(ctx)["kept"] = value
+
     def recall(ctx: Context) -> str:
         return session_of(ctx).get("kept", "nothing")
 
-    for function in (remember, remember_async, remember_early, recall):
+    for function in (remember, remember_async, remember_early, remember_twice, recall):
         mcp.tool(function)

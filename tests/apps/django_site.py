@@ -3,12 +3,14 @@
 import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+from django.apps import apps
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from django.db import connection
+from django.db import connection, transaction
 from django.http import HttpResponse
 from django.utils import translation
 
@@ -60,7 +62,11 @@ def tagging(get_response):
     def middleware(request):
         local.tag = request.headers.get("X-Tag")
         translation.activate("de")
-        response = get_response(request)
+        with transaction.atomic() if request.headers.get("X-Atomic") else nullcontext():
+            response = get_response(request)
+        del local.tag
+        if audit := request.headers.get("X-Audit"):
+            apps.get_model("auth.Group").objects.create(name=audit)
         if request.headers.get("X-Replace"):
             return HttpResponse("replaced", status=500)
         response["X-Middleware"] = "ran"

@@ -10,13 +10,14 @@ from django.core.exceptions import PermissionDenied
 from django.db import connection, transaction
 from django.http import Http404, HttpRequest, HttpResponse
 from django.urls import include, path, reverse
+from django.utils import translation
 from django.utils.translation import gettext_lazy
 from pydantic import BaseModel
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.permissions import IsAdminUser, IsAuthenticated
 from rest_framework.throttling import UserRateThrottle
 
-from mcp_asgi import Context, ToolError, ToolResult
+from mcp_asgi import Context, Server, ToolError, ToolResult
 from mcp_asgi_django import mcp_urls
 from tests.apps.common import MOUNTS, add_guarded, add_session_tools, mcp, note
 
@@ -154,6 +155,26 @@ GUARDS = {
     "raising": permission_required("auth.add_group", raise_exception=True),
     "test": user_passes_test(lambda user: user.is_staff),
 }
+speaking = Server("speaking")
+mcp.include(speaking)
+
+
+@speaking.middleware
+async def in_french(ctx):
+    with translation.override("fr"):
+        yield
+
+
+@speaking.tool
+def yes() -> str:
+    return str(gettext_lazy("Yes"))
+
+
+@speaking.tool
+async def yes_async() -> str:
+    return yes()
+
+
 add_session_tools(lambda ctx: ctx.request.session)
 add_guarded("drf", IsAdminUser)
 urlpatterns = [

@@ -66,6 +66,7 @@ def before():
 
 @app.after_request
 def after(response):
+    local.tag = None
     if request.headers.get("X-Replace"):
         return app.make_response(("replaced", 500))
     response.headers["X-Middleware"] = "ran"

@@ -12,6 +12,7 @@ streamed_or_not = pytest.mark.parametrize("meta", [None, PROGRESS])
 
 @streamed_or_not
 def test_a_def_handler_stays_on_the_requests_thread(site, era, meta):
+    """The sites' middleware clears the thread-local when the view returns."""
     found = site.wire(era, headers={"X-Tag": "mine"}).value("same_thread", _meta=meta)
     has_thread = site.host not in ("asgi", "starlette", "fastapi")
     assert found == {"same": True, "loop": False, "tag": "mine" if has_thread else None}
@@ -60,6 +61,29 @@ def test_every_other_ending_rolls_back_too(site, what):
     assert wire.value("count", text=mark) == 0
 
 
+@pytest.mark.hosts(*DJANGO)
+@pytest.mark.parametrize("tool", ["write", "write_async"])
+def test_a_streaming_tool_that_fails_does_not_take_middlewares_writes_with_it(site, tool):
+    audit, lost = tag(), tag()
+    wire = site.wire(headers={"X-Audit": audit})
+    assert wire.call(tool, text=lost, fail=True, _meta=PROGRESS)["isError"]
+    assert [site.wire().value("count", text=mark) for mark in (audit, lost)] == [1, 0]
+
+
+@pytest.mark.hosts(*DJANGO)
+def test_middlewares_transaction_does_not_commit_half_a_streaming_tool(site):
+    wire, kept, lost = site.wire(headers={"X-Atomic": "1"}), tag(), tag()
+    assert wire.value("write", text=kept, _meta=PROGRESS) == 1
+    assert text(wire.call("write", text=lost, fail=True, _meta=PROGRESS)) == "Failed."
+    assert [site.wire().value("count", text=mark) for mark in (kept, lost)] == [1, 0]
+
+
+@pytest.mark.hosts(*DJANGO)
+@pytest.mark.parametrize("tool", ["yes", "yes_async"])
+def test_an_async_hook_can_choose_the_language(site, tool):
+    assert text(site.wire().call(tool)) == "Oui"
+
+
 @pytest.mark.hosts("flask", *DJANGO)
 def test_a_handler_is_unwound_if_middleware_drops_its_response(site):
     mark = tag()
@@ -86,7 +110,7 @@ def check_session_writes(site, server_side):
         wire.value(tool, value=tool, _meta=meta)
         assert wire.value("recall") == tool
     for era in ERAS:
-        for tool in ("remember", "remember_async"):
+        for tool in ("remember", "remember_async", "remember_twice"):
             wire = site.wire(era, tag())
             late = wire.call(tool, value="late", _meta=PROGRESS)
             if server_side:
