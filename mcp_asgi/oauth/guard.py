@@ -11,13 +11,12 @@ from mcp_asgi.oauth.tokens import InvalidToken, Token, TokenVerifier
 from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.items import as_tuple
+from mcp_asgi.server.items import SCOPE, as_tuple
 from mcp_asgi.transports.endpoint import WELL_KNOWN, TokenLogin
 from mcp_asgi.transports.exchange import Exchange
 from mcp_asgi.transports.origins import hostname
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
 # Django's and SQLAlchemy's, by name, as the core imports neither.
 _NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
@@ -81,6 +80,7 @@ class OAuth(TokenLogin):
         caller.scopes = self._widened(token.scopes)
         if not caller.scopes.issuperset(self._required):
             raise InsufficientScope(self._required)
+        exchange.expires_at = token.expires_at or exchange.expires_at
         caller.log_in(user)
 
     async def _verified(self, text: str, exchange: Exchange, job: Job) -> Token:
@@ -140,7 +140,7 @@ class OAuth(TokenLogin):
         """The URL that the client was given."""
         return self._url(exchange) + ("/sse" if _is_legacy(exchange) else "")
 
-    def challenge(self, exchange: Exchange, base: str, error: McpError) -> str:
+    def challenge(self, exchange: Exchange, error: McpError) -> str:
         values: dict[str, str] = {}
         scopes = self._asked
         if isinstance(error, InsufficientScope):
@@ -160,7 +160,7 @@ class OAuth(TokenLogin):
     def _held(self, scopes: frozenset[str]) -> list[str]:
         """The scopes to ask for again. Not those that are implied: the issuer may not know them."""
         implied = {narrow for broad in scopes for narrow in self._implied.get(broad, ())}
-        held = sorted(filter(_SCOPE.fullmatch, scopes - implied - {"offline_access"}))
+        held = sorted(filter(SCOPE.fullmatch, scopes - implied - {"offline_access"}))
         return held if len(" ".join(held)) <= _MAX_HELD else []
 
     def metadata(self, exchange: Exchange) -> Json:
@@ -203,7 +203,7 @@ def _flag(user: Any, name: str) -> bool:
 
 def _checked(scopes: Sequence[str], option: str) -> tuple[str, ...]:
     for scope in as_tuple(scopes):
-        if not isinstance(scope, str) or not _SCOPE.fullmatch(scope):
+        if not isinstance(scope, str) or not SCOPE.fullmatch(scope):
             raise ConfigurationError(
                 f"{option}= has {scope!r}. It takes a list of words without spaces or quotes."
             )

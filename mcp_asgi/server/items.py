@@ -1,9 +1,10 @@
 """What a server offers: the part that tools, resources and prompts have in common."""
 
 import copy
+import difflib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
@@ -25,7 +26,7 @@ Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
 Render = Callable[[Any], Json]
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-_SCOPE = re.compile(r"[!#-\[\]-~]+")
+SCOPE = re.compile(r"[!#-\[\]-~]+")
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
 
 
@@ -53,7 +54,7 @@ class Item(ABC):
         self.guards = as_tuple(options.get("guards"))
         self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
         self.timeout = options.get("timeout")
-        if not all(isinstance(scope, str) and _SCOPE.fullmatch(scope) for scope in self.scopes):
+        if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
             raise ValueError("scopes= takes a list of words without spaces or quotes")
         self._encode()
 
@@ -93,6 +94,17 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+def as_prefix(prefix: str) -> str:
+    return prefix + "_" if prefix[-1:].isalnum() else prefix
+
+
+def check_options(options: Mapping[str, Any], allowed: Any) -> None:
+    """`allowed` is a TypedDict."""
+    for option in options.keys() - allowed.__optional_keys__:
+        nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
+        raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
 
 
 def describe(signature: Signature, options: Options) -> Json:

@@ -7,12 +7,15 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
+from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import foreign, schemas
 
+_ROOT_KEYS = ("$schema", "$defs", "definitions")
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -132,3 +135,20 @@ def _plain(value: Any) -> Any:
 @cache
 def untyped() -> Output:
     return Output(Any)
+
+
+def as_object(schema: Json) -> Json:
+    """Structured content is an object, so any other value goes under "result"."""
+    if schema.get("type") == "object":
+        return schema
+    inner = {key: value for key, value in schema.items() if key not in _ROOT_KEYS}
+    wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+    return wrapped | {key: schema[key] for key in schema.keys() - inner.keys()}
+
+
+def structured(data: bytes, wrap: bool | None) -> Json:
+    """A tool's result for some JSON. `wrap` is None if no schema says whether it is an object."""
+    if wrap is None:
+        wrap = not data.startswith(b"{")
+    content = Raw(b'{"result":%b}' % data if wrap else data)
+    return {"content": [Text(data.decode())], "structuredContent": content}

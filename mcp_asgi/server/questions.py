@@ -17,7 +17,8 @@ from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.content import EmbeddedResource, Message, block
 from mcp_asgi.protocol.errors import Declined, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.arguments import Arguments, InvalidArguments
+from mcp_asgi.server.arguments import Arguments
+from mcp_asgi.server.repair import InvalidArguments
 
 
 class Confirm(BaseModel):

@@ -1,7 +1,6 @@
 """`Server`: what users register their functions on."""
 
 import asyncio
-import difflib
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +18,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import placement
 from mcp_asgi.server.catalog import Catalog
 from mcp_asgi.server.completions import Completable, check_completer
-from mcp_asgi.server.items import Item, Kind, Options
+from mcp_asgi.server.items import Item, Kind, Options, as_prefix, check_options
 from mcp_asgi.server.prompts import Prompt
 from mcp_asgi.server.resources import CacheScope, ResourceOptions, cache_hints, resource
 from mcp_asgi.server.signature import Signature
@@ -165,9 +164,7 @@ class Server:
             with naming(_name(function)):
                 if not callable(function):
                     raise ValueError("that is not a function. To give a name, pass name=")
-                for option in options.keys() - allowed.__optional_keys__:
-                    nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
-                    raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
+                check_options(options, allowed)
                 register(Signature(function, frame.f_locals))
             if check := placement.watch(function, frame):
                 for server in self._family():
@@ -233,7 +230,7 @@ class Server:
         URIs stay as they are. `other` is a `Server`, or whatever the gateway can reach.
         """
         options: Options = {"guards": guards, "scopes": scopes}
-        prefix += "_" if prefix[-1:].isalnum() else ""
+        prefix = as_prefix(prefix)
         if not isinstance(other, Server):
             gateway = import_module("mcp_asgi.gateway")  # It is built on this layer.
             gateway.include(self, other, prefix, options, **upstream_options)

@@ -19,7 +19,6 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Item, Options, check_name, describe, invoke
 from mcp_asgi.server.signature import Signature, is_union
 
-_ROOT_KEYS = ("$schema", "$defs", "definitions")
 HINTS = {
     "read_only": "readOnlyHint",
     "destructive": "destructiveHint",
@@ -87,11 +86,7 @@ class Tool(Item):
             self._output = output.Output(returns)
             schema = self._output.schema
         self._wrap = schema.get("type") != "object"
-        if not self._wrap:
-            return schema
-        inner = {key: value for key, value in schema.items() if key not in _ROOT_KEYS}
-        wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
-        return wrapped | {key: schema[key] for key in schema.keys() - inner.keys()}
+        return output.as_object(schema)
 
     def run(self, call: Call) -> Awaitable[Json]:
         arguments = self._arguments.parse(bytes(call.params.arguments))
@@ -111,8 +106,7 @@ class Tool(Item):
                 return {"content": []}
             if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
                 return {"content": _blocks(value, version)}
-        data, structured = self._structure(value, self._output)
-        return {"content": [Text(data.decode())], "structuredContent": structured}
+        return self._structured(value, self._output)
 
     def _render_whole(self, value: ToolResult, version: str) -> Json:
         content = [value.content] if isinstance(value.content, str | Content) else value.content
@@ -121,18 +115,17 @@ class Tool(Item):
             result["isError"] = True
         elif value.structured is not None or self._wrap is not None:
             declared = None if self._wrap is None else self._output
-            data, result["structuredContent"] = self._structure(value.structured, declared)
-            content = content or [data.decode()]
+            result = self._structured(value.structured, declared)
+            content = content or result["content"]
         if value.meta:
             result["_meta"] = msgspec.json.decode(output.untyped().dump(value.meta))
-        return {"content": _blocks(content, version)} | result
+        return result | {"content": _blocks(content, version)}
 
-    def _structure(self, value: Any, declared: output.Output | None) -> tuple[bytes, Raw]:
+    def _structured(self, value: Any, declared: output.Output | None) -> Json:
         data = (declared or output.untyped()).dump(value)
         if self._check is not None and (problems := self._check(msgspec.json.decode(data))):
             raise ValueError(f"The result does not fit output_schema: {problems}")
-        wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
-        return data, Raw(b'{"result":%b}' % data if wrap else data)
+        return output.structured(data, self._wrap)
 
 
 def _blocks(content: Iterable[Any], version: str) -> Raw:

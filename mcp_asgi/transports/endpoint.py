@@ -6,6 +6,7 @@ not let the request through, it calls `refuse`.
 
 import logging
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -73,8 +74,8 @@ class TokenLogin(ABC):
     async def log_in(self, exchange: Exchange) -> None: ...
 
     @abstractmethod
-    def challenge(self, exchange: Exchange, base: str, error: McpError) -> str:
-        """Return the `WWW-Authenticate` header. `base` is the endpoint's path."""
+    def challenge(self, exchange: Exchange, error: McpError) -> str:
+        """Return the `WWW-Authenticate` header."""
 
     @abstractmethod
     def metadata(self, exchange: Exchange) -> Json: ...
@@ -133,7 +134,10 @@ class Endpoint:
         return _base(exchange.path, exchange.route)
 
     def open_stream(self, exchange: Exchange, for_call: bool = False) -> Stream:
-        return streams.open(exchange, self._lifetime, self._max_streams, for_call)
+        lifetime = self._lifetime
+        if not for_call:  # A call that was let in may end.
+            lifetime = min(lifetime, max(1, exchange.expires_at - time.time()))
+        return streams.open(exchange, lifetime, self._max_streams, for_call)
 
     @contextmanager
     def opening_stream(self, exchange: Exchange) -> Iterator[Stream]:
@@ -255,7 +259,7 @@ class Endpoint:
 
     def _challenge(self, exchange: Exchange, error: McpError) -> dict[str, str]:
         if self.login is not None:
-            return {"WWW-Authenticate": self.login.challenge(exchange, self.base(exchange), error)}
+            return {"WWW-Authenticate": self.login.challenge(exchange, error)}
         return {"WWW-Authenticate": error.headers.get("WWW-Authenticate", 'Bearer realm="mcp"')}
 
 

@@ -64,6 +64,7 @@ class Exchange(ABC):
     reached = False  # Whether the host's guards let it through to the endpoint.
     head: Reply | None = None  # Set once it has begun to answer, before the reply is known.
     outbox: Outbox
+    expires_at = float("inf")  # The Unix time at which its access token ends.
     gone = False
     on_gone: Callable[[], None] | None = None
 

@@ -10,9 +10,10 @@ from msgspec import UNSET
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.protocol import jsonrpc, versions
-from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol.errors import InsufficientScope, McpError
 from mcp_asgi.protocol.jsonrpc import Message, Params
 from mcp_asgi.runtime.pools import pool
+from mcp_asgi.server.items import Kind
 from mcp_asgi.transports import sessions
 from mcp_asgi.transports.changes import Changes
 from mcp_asgi.transports.exchange import EVENTS, TEXT, UNBUFFERED, Chunks, Exchange, Reply, frame
@@ -25,12 +26,18 @@ if TYPE_CHECKING:
     from mcp_asgi.transports.endpoint import Endpoint
 
 LOG_SECONDS = 60
+_KINDS: dict[str, Kind] = {
+    "tools/call": "tools",
+    "prompts/get": "prompts",
+    "resources/read": "resources",
+}
 
 
 async def connect(endpoint: "Endpoint", exchange: Exchange) -> Reply:
     hub, owner = endpoint.server.hub, await exchange.caller.owner()
     id = sessions.new_id(versions.OLDEST, 0, owner)
     key = sessions.read_id(id, owner).key
+    exchange.expires_at = float("inf")  # The session outlives a token, and would end with this.
     with endpoint.opening_stream(exchange) as stream:
         changes = Changes(hub, await hub.end(BROADCAST))
         await hub.put(key, "open", b"1", stream.lifetime + LOG_SECONDS)
@@ -90,6 +97,7 @@ async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list
     elif not message.is_request:
         await conversation.notification(message)
     else:
+        _check_scopes(endpoint, exchange, message)
         line = conversation.line_to(_address(conversation, message.id, message.method))
         conversation.line = line
         if message.method == "initialize":
@@ -98,6 +106,17 @@ async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list
         await exchange.acknowledge(accepted)
         await conversation.deliver(message)
     return Reply(202, TEXT, b"Accepted" if exchange.head is None else b"")
+
+
+def _check_scopes(endpoint: "Endpoint", exchange: Exchange, message: Message) -> None:
+    """Before the 202, since only a 403 makes a client ask for more."""
+    if endpoint.login is None or (kind := _KINDS.get(message.method)) is None:
+        return
+    key = message.params.uri if kind == "resources" else message.params.name
+    item = endpoint.server.catalog.own(kind, key) if key else None
+    # Guards speak first, and may be hiding the item.
+    if item and not item.guards and not exchange.caller.scopes.issuperset(item.scopes):
+        raise InsufficientScope(item.scopes)
 
 
 def _address(conversation: Conversation, id: jsonrpc.RequestId | None, method: str) -> Address:

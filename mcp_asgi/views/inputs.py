@@ -8,25 +8,23 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlencode
 
 import msgspec
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic import ValidationError
 
-from mcp_asgi.protocol.jsonrpc import NOTHING, Json
+from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import schemas
-from mcp_asgi.server.arguments import InvalidArguments, Path, Repair, _failing_fast
+from mcp_asgi.server.arguments import Model, problems_of
 from mcp_asgi.server.call import Call
+from mcp_asgi.server.repair import InvalidArguments, Path, Problems, repaired
 from mcp_asgi.views import openapi
 from mcp_asgi.views.openapi import FORM, MULTIPART
 from mcp_asgi.views.operation import Operation
 from mcp_asgi.views.subrequest import PathValue, SubRequest
 
 Place = Literal["path", "query", "body"]
-Problems = list[tuple[Path, str]]
 
 # Routers and views rely on a web server to keep URLs short.
 MAX_SEGMENT, MAX_QUERY = 2000, 65536
 
-_THOROUGH_BYTES = 20_000
 _ACCEPT = "application/json, */*;q=0.1"
 # Control characters, and segments that are empty or would climb if anything normalised them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.?($|[/\\])|(^|[/\\])[/\\]|^$")
@@ -52,8 +50,7 @@ class Inputs:
         self._operation = operation
         self._ignore_extra = options["ignore_extra"]
         self._max_size = options.get("max_size", 2**20)
-        self._models: dict[Place, TypeAdapter[Any]] = {}
-        self._hasty: dict[Place, SchemaValidator] = {}
+        self._models: dict[Place, Model] = {}
         self._definitions: Json = {}
         self.fields: dict[str, Field] = {}
         found = self.described = (
@@ -79,11 +76,8 @@ class Inputs:
             found.media_type = FORM if "form" in options else found.media_type
 
     def _model(self, place: Place, model: Any) -> Json:
-        adapter = self._models[place] = schemas.adapter_for(model)
-        schema = schemas.schema_of(adapter, "validation")
-        self._hasty[place] = SchemaValidator(
-            _failing_fast(adapter.core_schema), _use_prebuilt=False
-        )
+        self._models[place] = Model(model)
+        schema = schemas.schema_of(self._models[place].adapter, "validation")
         if place == "query" and "properties" not in schema:
             raise ValueError("query= takes a pydantic model, a dataclass or a TypedDict")
         return schema
@@ -131,7 +125,8 @@ class Inputs:
 
     def request(self, call: Call, schema: Json, fixed: Json) -> SubRequest:
         """Build the sub-request from a client's arguments, and those that it has no say in."""
-        given, problems = self._parse(bytes(call.params.arguments), schema)
+        data = bytes(call.params.arguments)
+        given, problems = repaired(data, schema, self._ignore_extra, typed=True)
         parts: dict[Place, dict[Any, Any]] = {"path": {}, "query": {}, "body": {}}
         for name, field in self.fields.items():
             if (source := name if name in fixed else field.key) in fixed:
@@ -148,19 +143,6 @@ class Inputs:
             raise InvalidArguments(list(dict.fromkeys(problems)))
         return self._sub_request(call, parts)
 
-    def _parse(self, data: bytes, schema: Json) -> tuple[Json, Problems]:
-        repair = Repair(schema, self._ignore_extra, typed=True)
-        try:
-            given = {} if b"".join(data.split(None, 1)) in NOTHING else msgspec.json.decode(data)
-            given = repair.value(given, schema, ())
-        except RecursionError:
-            raise InvalidArguments([((), "nested too deeply")]) from None
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise InvalidArguments([((), str(error))]) from None
-        if not isinstance(given, dict):
-            raise InvalidArguments([((), "should be an object")])
-        return given, repair.problems
-
     def _placed(self, field: Field, value: Any, is_fixed: bool) -> Any:
         """A fixed value need not be JSON: a mount's converter may have made it."""
         if field.place != "path":
@@ -175,17 +157,14 @@ class Inputs:
     def _apply_model(self, place: Place, values: dict[Any, Any]) -> Problems:
         """Check the values. Add the model's defaults, as a view knows only its own."""
         model, data = self._models[place], msgspec.json.encode(values.get(None, values))
-        # Listing a million problems would take gigabytes.
-        validator = model.validator if len(data) < _THOROUGH_BYTES else self._hasty[place]
         try:
-            valid = validator.validate_json(data, strict=True)
+            valid = model.validator(data)(data, strict=True)
         except ValidationError as error:
-            found = error.errors(include_url=False, include_input=False, include_context=False)
-            return [(self.argument_at(place, each["loc"]), each["msg"]) for each in found]
+            return [(self.argument_at(place, at), problem) for at, problem in problems_of(error)]
         left = [f for f in self.fields.values() if f.place == place and f.key not in values]
         if left and self._operation.method != "PATCH":
             # A schema has no `default` for what a factory makes.
-            made = model.dump_python(
+            made = model.adapter.dump_python(
                 valid, mode="json", by_alias=True, warnings=False, fallback=str
             )
             defaults = {f.key: f.schema.get("default", made.get(f.key)) for f in left if f.key}

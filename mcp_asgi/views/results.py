@@ -7,15 +7,15 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
-from msgspec import Raw
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Audio, Content, Contents, EmbeddedResource, Image, Text, block
 from mcp_asgi.protocol.errors import McpError, Refusal, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.arguments import InvalidArguments
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import readable
+from mcp_asgi.server.output import as_object, structured
+from mcp_asgi.server.repair import InvalidArguments
 from mcp_asgi.views.inputs import Inputs
 from mcp_asgi.views.subrequest import SubRequest
 
@@ -37,11 +37,7 @@ class Results:
         self._inputs = inputs
         self._success_redirect = success_redirect
         self._wrap = None if output is None else output.get("type") != "object"
-        self.schema = output
-        if output is not None and self._wrap:
-            inner = {key: value for key, value in output.items() if key != "$defs"}
-            self.schema = {"type": "object", "properties": {"result": inner}}
-            self.schema |= {"required": ["result"]} | {k: output[k] for k in output.keys() - inner}
+        self.schema = None if output is None else as_object(output)
 
     def render(self, sub: SubRequest) -> Json:
         """Errors are raised, so that the host's transaction rolls back."""
@@ -52,11 +48,11 @@ class Results:
         media_type = kind.partition(";")[0].strip()
         if media_type.endswith(("/json", "+json")):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                return self._structured(msgspec.json.format(body, indent=-1))
+                return structured(msgspec.json.format(body, indent=-1), self._wrap)
         if self.schema is not None:
             raise ViewFailed(f"{sub.path!r} did not answer in JSON. Pass output_schema=None.")
         content = _content(body, media_type, kind, call) if body else Text("Done.")
-        return {"content": Raw(jsonrpc.encode([block(content, call.version)]))}
+        return {"content": jsonrpc.raw([block(content, call.version)])}
 
     def _require_success(self, sub: SubRequest, kind: str) -> None:
         status, error = sub.answer.status, sub.answer.error
@@ -73,11 +69,6 @@ class Results:
             raise ToolError("The view did not accept these values, and showed its page again.")
         if "x-sendfile" in sub.answer.headers or "x-accel-redirect" in sub.answer.headers:
             raise sub.unfit("The view leaves its file to the web server, where no tool can get it.")
-
-    def _structured(self, data: bytes) -> Json:
-        wrap = not data.startswith(b"{") if self._wrap is None else self._wrap
-        structured = Raw(b'{"result":%b}' % data if wrap else data)
-        return {"content": [Text(data.decode())], "structuredContent": structured}
 
     def _failure(self, sub: SubRequest) -> McpError:
         answer, caller = sub.answer, sub.call.caller

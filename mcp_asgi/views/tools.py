@@ -1,7 +1,6 @@
 """Choose among a view's operations, and offer each as a tool."""
 
 import copy
-import difflib
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,16 @@ from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
-from mcp_asgi.server.items import Item, Options, as_tuple, check_name, describe, invoke
+from mcp_asgi.server.items import (
+    Item,
+    Options,
+    as_prefix,
+    as_tuple,
+    check_name,
+    check_options,
+    describe,
+    invoke,
+)
 from mcp_asgi.server.server import Server, naming
 from mcp_asgi.server.signature import Signature
 from mcp_asgi.server.tools import HINTS
@@ -131,10 +139,7 @@ def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None
     with naming(f"expose({', '.join(map(_label, views))})"):
         if not views or not all(callable(view) or isinstance(view, str) for view in views):
             raise ValueError("name each view by its function, its class or its route's name")
-        known = ExposeOptions.__optional_keys__
-        for option in options.keys() - known:
-            nearest = difflib.get_close_matches(option, known, 1, 0)
-            raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
+        check_options(options, ExposeOptions)
         for method in {each.upper() for each in as_tuple(options.get("methods"))} - {*METHODS}:
             raise ValueError(f"methods= takes some of {', '.join(METHODS)}, not {method!r}")
         if "body" in options and "form" in options:
@@ -217,8 +222,7 @@ def _named(operations: list[Operation], options: Mapping[str, Any]) -> dict[str,
         if len(named) > 1:
             raise ValueError(f"name= is for one tool, not {', '.join(named)}. Choose by methods=")
         named = {options["name"]: operations[0]}
-    prefix = options.get("prefix", "")
-    prefix += "_" if prefix[-1:].isalnum() else ""
+    prefix = as_prefix(options.get("prefix", ""))
     return {prefix + name: each for name, each in named.items()}
 
 

@@ -3,7 +3,6 @@
 import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 from django.apps import apps
 from django.conf import settings
@@ -62,7 +61,11 @@ def tagging(get_response):
     def middleware(request):
         local.tag = request.headers.get("X-Tag")
         translation.activate("de")
-        with transaction.atomic() if request.headers.get("X-Atomic") else nullcontext():
+        if before := request.headers.get("X-Atomic"):
+            with transaction.atomic():
+                apps.get_model("auth.Group").objects.create(name=before)
+                response = get_response(request)
+        else:
             response = get_response(request)
         del local.tag
         if audit := request.headers.get("X-Audit"):

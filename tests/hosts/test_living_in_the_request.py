@@ -62,20 +62,13 @@ def test_every_other_ending_rolls_back_too(site, what):
 
 
 @pytest.mark.hosts(*DJANGO)
-@pytest.mark.parametrize("tool", ["write", "write_async"])
-def test_a_streaming_tool_that_fails_does_not_take_middlewares_writes_with_it(site, tool):
+@pytest.mark.parametrize("header", ["X-Audit", "X-Atomic"])
+def test_a_streaming_tool_that_fails_does_not_take_middlewares_writes_with_it(site, header):
+    """The middleware writes on the way out, or in a transaction around the view."""
     audit, lost = tag(), tag()
-    wire = site.wire(headers={"X-Audit": audit})
-    assert wire.call(tool, text=lost, fail=True, _meta=PROGRESS)["isError"]
-    assert [site.wire().value("count", text=mark) for mark in (audit, lost)] == [1, 0]
-
-
-@pytest.mark.hosts(*DJANGO)
-def test_middlewares_transaction_does_not_commit_half_a_streaming_tool(site):
-    wire, kept, lost = site.wire(headers={"X-Atomic": "1"}), tag(), tag()
-    assert wire.value("write", text=kept, _meta=PROGRESS) == 1
+    wire = site.wire(headers={header: audit})
     assert text(wire.call("write", text=lost, fail=True, _meta=PROGRESS)) == "Failed."
-    assert [site.wire().value("count", text=mark) for mark in (kept, lost)] == [1, 0]
+    assert [site.wire().value("count", text=mark) for mark in (audit, lost)] == [1, 0]
 
 
 @pytest.mark.hosts(*DJANGO)

@@ -1,14 +1,16 @@
 """What `OAuth` checks whatever the verifier, and how it takes mistakes in its configuration."""
 
+import asyncio
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from mcp_asgi import ConfigurationError, Context, Server, wsgi_app
+from mcp_asgi import ConfigurationError, Context, McpError, Server, asgi_app, wsgi_app
 from mcp_asgi.oauth import (
     InsufficientScope,
     InvalidToken,
@@ -18,6 +20,7 @@ from mcp_asgi.oauth import (
     TokenVerifier,
     Unavailable,
 )
+from mcp_asgi.testing import AsyncClient
 from tests.harness.wire import HEADERS, Wire
 
 RESOURCE, ISSUER = "https://shop.example/mcp", "https://login.example"
@@ -253,3 +256,13 @@ def test_only_jwts_need_the_extra():
     code = "import sys; sys.modules['jwt'] = None; from mcp_asgi import oauth; oauth.JwtVerifier"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stderr.endswith("ImportError: JwtVerifier needs PyJWT. Install mcp-asgi[oauth].\n")
+
+
+def test_a_stream_ends_with_its_token():
+    app = asgi_app(mcp, auth=guard(token(expires_at=time.time() + 2)))
+    listener = AsyncClient(app, headers={"Authorization": "Bearer abc"})
+    listening = listener.request(
+        "subscriptions/listen", {"notifications": {"toolsListChanged": True}}
+    )
+    with suppress(McpError):  # It may end with no result.
+        asyncio.run(asyncio.wait_for(listening, 20))

@@ -157,10 +157,9 @@ def test_scopes(site, era):
     assert (error.status, challenge(error)["error"]) == (403, "insufficient_scope")
     error = refused(site.wire(era), "write")
     assert "scope: write" in error.message
-    if era != "sse":  # There the POST has been accepted before the tool is looked up.
-        values = challenge(error)
-        assert (error.status, values["error"]) == (403, "insufficient_scope")
-        assert values["scope"] == "read write"
+    values = challenge(error)
+    assert (error.status, values["error"]) == (403, "insufficient_scope")
+    assert values["scope"] == "read write"
     with site.wire(era, scope="write") as wire, pytest.raises(RpcError, match="scope: admin"):
         wire.request("resources/read", uri="files://secret")
     assert site.runs() == before
@@ -192,10 +191,10 @@ def test_the_official_client_logs_in_and_steps_up(site, mode):
     assert asked == [(url, "read"), (url, "read write")]
 
 
-def test_the_official_client_logs_in_over_legacy_sse(site):
+def test_the_official_client_logs_in_and_steps_up_over_legacy_sse(site):
     async def use():
         transport = sse_client(site.url + "/mcp/sse", auth=approving_browser())
         async with Client(transport, mode="legacy") as client:
-            return (await client.call_tool("whoami")).structured_content
+            return [(await client.call_tool(n)).structured_content for n in ("whoami", "write")]
 
-    assert asyncio.run(use()) == {"result": ["customer"]}
+    assert asyncio.run(use()) == [{"result": ["customer"]}, {"result": ["read", "write"]}]

@@ -73,7 +73,7 @@ class Bearer(TokenLogin):
             raise Refusal(401, "No token.")
         exchange.caller.log_in(self.find_user(name))
 
-    def challenge(self, exchange, base, error):
+    def challenge(self, exchange, error):
         return "Bearer"
 
     def metadata(self, exchange):
