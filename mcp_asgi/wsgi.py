@@ -103,6 +103,8 @@ class WsgiExchange(Exchange):
             servers.close_after_reply(self.environ)
         self.begin(reply)
         await pause()
+        if self.environ is not None:
+            servers.send_head(self.environ)
 
     def look(self, _: object = None) -> None:
         if self.environ is not None and servers.client_left(self.environ):
