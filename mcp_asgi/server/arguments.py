@@ -33,7 +33,7 @@ class Model:
 
     @cached_property
     def _hasty(self) -> Callable[..., Any]:
-        schema = _failing_fast(self.adapter.core_schema)
+        schema = schemas.rewritten(self.adapter.core_schema, _failing_fast)
         return SchemaValidator(schema, _use_prebuilt=False).validate_json
 
 
@@ -94,13 +94,6 @@ class Arguments(Model):
         return given | values if self._takes_extra else values
 
 
-def _failing_fast(schema: Any) -> Any:
-    """Copy a pydantic core schema, so that each collection stops at its first bad item."""
-    if type(schema) in (list, tuple):
-        return type(schema)(map(_failing_fast, schema))
-    if type(schema) is not dict:
-        return schema
-    is_node = isinstance(schema.get("type"), str)  # Else its keys are the names of fields.
-    data = ("default", "metadata", "expected", "members") if is_node else ()
-    copy = {key: each if key in data else _failing_fast(each) for key, each in schema.items()}
-    return copy | {"fail_fast": True} if is_node and schema["type"] in _COLLECTIONS else copy
+def _failing_fast(node: Json) -> Json:
+    """Make a collection stop at its first bad item."""
+    return node | {"fail_fast": True} if node["type"] in _COLLECTIONS else node

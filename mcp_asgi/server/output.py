@@ -4,18 +4,19 @@ import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw
-from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, SchemaSerializer
 
 from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import foreign, schemas
 
 _ROOT_KEYS = ("$schema", "$defs", "definitions")
+_CONTAINERS = (dict, list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -26,9 +27,9 @@ class Output:
         adapter = schemas.adapter_for(annotation)
         self.schema: Json = schemas.schema_of(adapter, "serialization")
         self._validate = adapter.validator.validate_python
-        self._serializer = adapter.serializer
         nodes = [node for node, _ in schemas.walk(self.schema)]
         self._has_numbers = any(node.get("type") == "number" for node in nodes)
+        self._serializer = _showing_nan(adapter) if self._has_numbers else adapter.serializer
         self._has_untyped = any(map(_is_untyped, nodes))
         self._row_types = tuple(
             cls
@@ -49,17 +50,18 @@ class Output:
         if self._row_types or (self._has_untyped and "sqlalchemy.orm" in sys.modules):
             self._check_rows(value)
         data = self._serializer.to_json(value, by_alias=True, warnings="error", fallback=_fallback)
-        if self._has_numbers and b"null" in data:
-            self._refuse_nan(value)
+        if self._has_numbers and (b"NaN" in data or b"Infinity" in data):
+            _refuse_nan(data)
         return data
 
     def _check_rows(self, value: Any) -> None:
         """Pydantic takes SQLAlchemy's dataclasses and SQLModel's tables for its own kind."""
-        if type(value) in _SCALARS or isinstance(value, _Row):
-            return
-        if isinstance(value, dict | list | tuple):
+        if isinstance(value, _CONTAINERS):
             for item in value.values() if isinstance(value, dict) else value:
-                self._check_rows(item)
+                if type(item) not in _SCALARS:
+                    self._check_rows(item)
+        elif isinstance(value, _Row):
+            return
         elif foreign.is_orm_instance(value):
             if not isinstance(value, self._row_types):
                 raise _undeclared(value)
@@ -68,14 +70,28 @@ class Output:
         elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
             self._check_rows(getattr(value, "__dict__", None))
 
-    def _refuse_nan(self, value: Any) -> None:
-        """Pydantic writes NaN and the infinities as null, which a number's schema forbids."""
-        data = to_json(self._serializer.to_python(value), serialize_unknown=True, bytes_mode="hex")
-        if b"NaN" in data or b"Infinity" in data:
-            try:
-                msgspec.json.decode(data)
-            except msgspec.DecodeError:
-                raise ValueError("The result holds NaN or infinity, which JSON cannot.") from None
+
+def _showing_nan(adapter: TypeAdapter[Any]) -> SchemaSerializer:
+    """Pydantic would write NaN and the infinities as null, which a number's schema forbids."""
+
+    def changed(config: Any) -> Any:
+        own = config or {}
+        keeps = own.get("ser_json_inf_nan") == "strings"
+        return own if keeps else own | {"ser_json_inf_nan": "constants"}
+
+    def change(node: Json) -> Json:
+        has_config = node["type"] in ("model", "dataclass", "typed-dict")
+        return node | {"config": changed(node.get("config"))} if has_config else node
+
+    schema, config, *_ = cast(Any, adapter.serializer.__reduce__())[1]  # What it was built from.
+    return SchemaSerializer(schemas.rewritten(schema, change), changed(config), _use_prebuilt=False)
+
+
+def _refuse_nan(data: bytes) -> None:
+    try:
+        msgspec.json.decode(data, type=Raw)
+    except msgspec.DecodeError:
+        raise ValueError("The result holds NaN or infinity, which JSON cannot.") from None
 
 
 def _is_untyped(node: Json) -> bool:

@@ -73,6 +73,18 @@ def classes_in(core_schema: Any) -> Iterator[type]:
             yield from classes_in(child)
 
 
+def rewritten(core_schema: Any, change: Callable[[Json], Json]) -> Any:
+    """Copy a pydantic core schema, with a change to each of its nodes."""
+    if type(core_schema) in (list, tuple):
+        return type(core_schema)(rewritten(each, change) for each in core_schema)
+    if type(core_schema) is not dict:
+        return core_schema
+    is_node = isinstance(core_schema.get("type"), str)  # Else its keys are the names of fields.
+    data = ("default", "metadata", "expected", "members") if is_node else ()
+    copy = {key: it if key in data else rewritten(it, change) for key, it in core_schema.items()}
+    return change(copy) if is_node else copy
+
+
 def typed_dict(name: str, fields: Json) -> Any:
     return typing.cast(Any, typing_extensions.TypedDict)(name, fields)
 

@@ -194,3 +194,25 @@ def test_annotations_icons_meta_and_cache_hints():
     }
     expected = {"uri": "a://", "name": "a", "annotations": {"priority": 1}, "size": 3}
     assert rpc(mcp, "resources/list")["resources"] == [expected]
+
+
+class Reading(BaseModel):
+    model_config = ConfigDict(ser_json_timedelta="float")
+
+    value: float | None
+    label: str = "NaN, or Infinity"
+    took: datetime.timedelta = datetime.timedelta(minutes=1)
+
+
+def test_nan_deep_in_a_result_is_not_passed_off_as_null():
+    mcp = Server("test")
+
+    @mcp.tool
+    def read(value: str | None) -> list[Reading]:
+        return [Reading(value=value and float(value))]
+
+    rest = {"label": "NaN, or Infinity", "took": 60}
+    assert call(mcp, "read", value=None)["structuredContent"] == {
+        "result": [{"value": None} | rest]
+    }
+    assert all(call(mcp, "read", value=value)["isError"] for value in ("nan", "inf", "-inf"))
