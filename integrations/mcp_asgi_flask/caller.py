@@ -3,12 +3,14 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from flask import Flask, Request, Response, g, session
 from flask.sessions import SecureCookieSessionInterface
 from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
+from werkzeug.http import parse_cookie
 
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Json
@@ -16,6 +18,7 @@ from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature, innermost
+from mcp_asgi_flask.teardown import paused_response
 
 T = TypeVar("T")
 
@@ -64,8 +67,15 @@ class FlaskCaller(Caller):
         interface = self.app.session_interface
         if isinstance(interface, SecureCookieSessionInterface) or not self._had_session:
             return False
-        interface.save_session(self.app, self.session, Response())
-        return True
+        if (sent := paused_response()) is None:  # The handler outran its response after all.
+            return True
+        response = Response()
+        interface.save_session(self.app, self.session, response)
+        wanted = _cookies_of(response)
+        if not all(wanted.values()):  # It has been cleared, which counts if the server had it.
+            return not interface.open_session(self.app, self.request)
+        known = {**self.request.cookies, **_cookies_of(sent)}
+        return wanted.items() <= known.items()
 
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(lambda: _probe(guard)(**self.path_params)))
@@ -107,6 +117,12 @@ class FlaskCaller(Caller):
         scopes = (None, *self.request.blueprints)
         handled = {cls for name in scopes for cls in self.app.error_handler_spec[name][None]}
         return any(isinstance(error, cls) for cls in handled - {Exception})
+
+
+def _cookies_of(response: Response) -> dict[str, str]:
+    headers = response.headers.getlist("Set-Cookie")
+    pairs = (parse_cookie(header.partition(";")[0]).items() for header in headers)
+    return dict(chain.from_iterable(pairs))
 
 
 _handler: ContextVar[tuple[object, FlaskCaller]] = ContextVar("mcp_asgi_flask.handler")

@@ -46,6 +46,10 @@ def response_for(body: Body, reply: Reply) -> Response:
     return response
 
 
+def paused_response() -> _Paused | None:
+    return _g().get(_PAUSED)  # type: ignore[no-any-return]
+
+
 def make_deferrable(app: Flask) -> None:
     for name in ("do_teardown_request", "do_teardown_appcontext"):
         setattr(app, name, _deferrable(getattr(app, name)))
@@ -53,7 +57,7 @@ def make_deferrable(app: Flask) -> None:
 
 def _deferrable(tear_down: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        response: _Paused | None = _g().get(_PAUSED)
+        response = paused_response()
         if response is not None and not response.body.stepper.done:
             if response.sent:
                 response.held.append(lambda: tear_down(*args, **kwargs))

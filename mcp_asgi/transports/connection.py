@@ -30,7 +30,7 @@ from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription
 from mcp_asgi.transports.legacy import Conversation, check_batch
 from mcp_asgi.transports.lines import Address, Line
-from mcp_asgi.transports.outbox import Outbox
+from mcp_asgi.transports.outbox import MAX_BYTES, Outbox
 from mcp_asgi.transports.pending import Ledger, Pending, cancellation
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import Stream
@@ -195,7 +195,7 @@ class Connection:
 
     async def _listen(self, subscription: Subscription, pending: Pending, stream: Stream) -> None:
         pending.stop_with(stream.leave)
-        await _relay(subscription.messages(stream), pending.send)
+        await self._relay(subscription.messages(stream), stream, pending.send)
         pending.send(cancellation(pending.id))  # It was we who ended it.
         pending.finish()
 
@@ -205,8 +205,18 @@ class Connection:
             while not stream.over:
                 with suppress(BackplaneError):  # The listener wakes us when it is back.
                     record = await hub.recall(self._session.key)
-                    await _relay(changes.read_for_session(record), self.outbox.put)
+                    await self._relay(changes.read_for_session(record), stream, self.outbox.put)
                 await stream.wait()
+
+    async def _relay(
+        self, messages: AsyncGenerator[bytes, None], stream: Stream, send: Callable[[bytes], None]
+    ) -> None:
+        async with aclosing(messages):
+            async for message in messages:
+                if message:  # Else it is a heartbeat, for which there is no need here.
+                    send(message)
+                while self.outbox.size > MAX_BYTES and not stream.over:  # The backplane keeps them.
+                    await asyncio.sleep(_PACE_SECONDS)
 
     # Pace, and the end
 
@@ -246,13 +256,6 @@ async def _fail(requests: tuple[Pending, ...], caller: Caller, problem: Exceptio
     error = await explain(caller, problem, "a message")
     for pending in requests:
         pending.fail(error)
-
-
-async def _relay(messages: AsyncGenerator[bytes, None], send: Callable[[bytes], None]) -> None:
-    async with aclosing(messages):
-        async for message in messages:
-            if message:  # Else it is a heartbeat, for which there is no need here.
-                send(message)
 
 
 async def _counted(stream: Awaitable[None]) -> None:

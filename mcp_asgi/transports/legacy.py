@@ -242,8 +242,9 @@ class Conversation(Struct):
 
     async def _subscribe(self, call: Call) -> Json:
         uri = required(call.params.uri, "uri")
+        fields = (name for name in self.record if name.startswith(changes.SUBSCRIBED))
+        changes.check_subscriptions({uri, *(f.removeprefix(changes.SUBSCRIBED) for f in fields)})
         await dispatch.admit_subscription(uri, call)
-        changes.check_count(1 + sum(name.startswith(changes.SUBSCRIBED) for name in self.record))
         await self.server.catalog.sources.watch([uri], call)
         return await self._remember(changes.SUBSCRIBED + uri, b"1")
 

@@ -10,6 +10,7 @@ import pytest
 from mcp_asgi import ConfigurationError, Context, McpError
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.transports.hosted import on_threads
+from mcp_asgi.transports.outbox import MAX_BYTES, Outbox
 from tests.harness.processes import eventually
 from tests.harness.wire import META, MODERN, accept, text
 from tests.stdio.app import build
@@ -307,3 +308,24 @@ def test_a_slow_reader_loses_logs_but_not_the_result(server):
         peer.reading.set()
         assert text(peer.until(id)["result"]) == "said"
         assert 0 < len(peer.heard) < 40
+
+
+def test_notifications_wait_for_a_client_that_does_not_read(server, monkeypatch):
+    queued, put = [0], Outbox.put
+    monkeypatch.setattr(
+        Outbox, "put", lambda box, *args: (queued.append(box.size), put(box, *args))
+    )
+    server.resource("long://{name}", name="long")(lambda name: "")
+    uri = "long://" + "x" * 50_000
+    with Memory(MODERN, server) as peer:
+        wanted = {"resourceSubscriptions": [uri]}
+        peer.send(peer.message("subscriptions/listen", notifications=wanted))
+        peer.until("notifications/subscriptions/acknowledged")
+        peer.reading.clear()
+        for _ in range(500):
+            server.notify_resource_updated(uri)
+        eventually(lambda: max(queued) > MAX_BYTES - 2 * len(uri))
+        time.sleep(0.5)
+        assert max(queued) <= MAX_BYTES
+        peer.reading.set()
+        assert all(peer.next()["params"]["uri"] == uri for _ in range(500))
