@@ -20,6 +20,7 @@ logger = logging.getLogger("mcp_asgi")
 
 FULL_BYTES = 240 * 2**20  # It leaves room under 256 MiB for the writes that are under way.
 _SWEEP_SECONDS = 30
+_TOUCH_SECONDS = 3600
 _ABANDONED_SECONDS = 30 * 86400
 _POLL_BUSY, _POLL_IDLE = 0.002, 0.04
 
@@ -53,6 +54,7 @@ class _Connection:
         self._path = str(path)
         self._open: sqlite3.Connection | None = None
         self._inode = 0
+        self._next_touch = 0.0
         # SQLite's locks go wrong in a child that inherits an open connection.
         at_fork(before=self._suspend, after_in_parent=self._resume, after_in_child=self._resume)
 
@@ -79,7 +81,18 @@ class _Connection:
         except FileNotFoundError:
             self._close()
             return None
-        return self._open if self._open is not None and inode == self._inode else self.open()
+        if self._open is None or inode != self._inode:
+            self.open()
+        if time.time() > self._next_touch:
+            self._touch()
+        return self._open
+
+    def _touch(self) -> None:
+        """Cleaners delete old temporary files. Losing "-shm" alone would part the workers."""
+        self._next_touch = time.time() + _TOUCH_SECONDS
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(OSError):
+                os.utime(self._path + suffix)
 
     def open(self) -> sqlite3.Connection:
         self._close()

@@ -192,6 +192,15 @@ def test_workers_meet_again_after_the_files_are_deleted(tmp_path):
     assert data(other.read("a", cursor)) == [b"2"]
 
 
+def test_files_in_use_do_not_look_old_to_a_cleaner(tmp_path):
+    backplane = SqliteBackplane(tmp_path / "file")
+    backplane.put("k", "a", b"1", 9)
+    for path in tmp_path.iterdir():
+        os.utime(path, (0, 0))
+    backplane.get("k")
+    assert [path.stat().st_mtime > 0 for path in tmp_path.iterdir()] == [True] * 3
+
+
 def test_files_of_long_gone_projects_are_removed(tmp_path):
     old, recent = (tmp_path / f"{char * 32}.v1.sqlite3" for char in "ab")
     old.touch()
