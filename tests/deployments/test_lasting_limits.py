@@ -137,6 +137,14 @@ def test_a_full_queue_for_the_backplane_loses_logs_and_keeps_the_result(site):
     assert site.log.count("too far behind") == 1
 
 
+def test_waitress_accepts_an_answer_before_the_call_ends():
+    with small_site("waitress") as site, Wire(site.url, OLD) as wire:
+        events = wire.start("tools/call", name="ask_and_wait", arguments={"gate": "gate"})
+        assert wire.answer(events.next(), YES).response.status_code == 202
+        (site.folder / "gate").touch()
+        assert text(wire.finish(events)) == "gate"
+
+
 def listen_without_reading(wire, port, uri):
     message = wire.message("subscriptions/listen", notifications={"resourceSubscriptions": [uri]})
     body = json.dumps(message)
