@@ -56,19 +56,11 @@ class Stream:
     def over(self) -> bool:
         return self.gone or self.stopping or time.monotonic() >= self._deadline
 
-    def cut_if_stalled(self) -> None:
+    @property
+    def stalled(self) -> bool:
         """A stream ends between two writes, so it cannot end by itself while one is stuck."""
-        since, writer = self.writing_since, self.writer
-        if since is None or writer is None or not self.over:
-            return
-        if time.monotonic() > since + min(self.lifetime, _STALL_SECONDS):
-            self.writer = None
-            logger.warning("Cut off a stream whose client has stopped reading")
-            if isinstance(writer, asyncio.Task):
-                soon(writer.get_loop(), writer.cancel)
-            else:
-                with suppress(OSError):
-                    writer.shutdown(socket.SHUT_RDWR)
+        since, patience = self.writing_since, min(self.lifetime, _STALL_SECONDS)
+        return since is not None and self.over and time.monotonic() > since + patience
 
     async def wait(self, at_most: float = HEARTBEAT_SECONDS) -> bool:
         """Return True for news, and False when only time has passed."""
@@ -156,13 +148,23 @@ class _Streams:
 
     def _patrol(self) -> float | None:
         stopping = servers.shutting_down()
-        for reference in list(self._open):
-            if (stream := reference()) is not None:
-                stream.cut_if_stalled()
-                if stopping and not stream.stopping:
-                    stream.stopping = True
-                    stream.signal.set()
+        for stream in filter(None, [reference() for reference in list(self._open)]):
+            if stream.writer is not None and stream.stalled:
+                logger.warning("Cut off a stream whose client has stopped reading")
+                _interrupt(stream.writer)
+                self.release(stream)  # A host may leave its generator to the collector.
+            elif stopping and not stream.stopping:
+                stream.stopping = True
+                stream.signal.set()
         return _PATROL_SECONDS if self._open else None
+
+
+def _interrupt(writer: asyncio.Task[object] | socket.socket) -> None:
+    if isinstance(writer, asyncio.Task):
+        soon(writer.get_loop(), writer.cancel)
+    else:
+        with suppress(OSError):
+            writer.shutdown(socket.SHUT_RDWR)
 
 
 def _share(threads: int, for_call: bool) -> int:
