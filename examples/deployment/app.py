@@ -5,7 +5,7 @@ import secrets
 import socket
 from typing import Annotated
 
-from redis.asyncio import Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 
 from mcp_asgi import Ask, Confirm, Server, ToolError, asgi_app
 
@@ -14,7 +14,7 @@ if len(API_KEY) < 16:
     raise RuntimeError("API_KEY must have at least 16 characters.")
 
 mcp = Server("board", backplane=REDIS_URL)
-store = Redis.from_url(REDIS_URL, decode_responses=True)
+store = Redis.from_pool(BlockingConnectionPool.from_url(REDIS_URL, decode_responses=True))
 
 
 @mcp.resource("board://notice")
