@@ -79,7 +79,8 @@ class Hub:
         self._topics: dict[str, set[Signal]] = {}
         self._broadcast = _UNREAD
         self._inboxes: dict[str, _Inbox] = {}
-        self._lock = threading.Lock()  # For the topics and the queue. Never held across I/O.
+        # For the topics and the queue. Re-entrant, as the collector may close a stream under it.
+        self._lock = threading.RLock()
         self._listening = False
         self._queue: deque[tuple[Post, float]] = deque()  # Each with the time that it expires.
         self._queued_bytes = 0

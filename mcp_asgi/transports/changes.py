@@ -83,12 +83,13 @@ class Subscription:
         acknowledgement = {"_meta": self._meta, "notifications": self._agreed}
         yield jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement)
         try:
-            with stream.watching(self._hub, *[BROADCAST] * bool(self.wanted)):
-                while self.wanted and not stream.over:
-                    async for message in self._changes.read(self.wanted, self._meta):
-                        yield message
-                    if not await stream.wait():
-                        yield b""
+            if self.wanted:
+                with stream.watching(self._hub, BROADCAST):
+                    while not stream.over:
+                        async for message in self._changes.read(self.wanted, self._meta):
+                            yield message
+                        if not await stream.wait():
+                            yield b""
         except BackplaneError as error:
             yield jsonrpc.failure(self._id, error)
         else:
