@@ -11,9 +11,12 @@ import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from mcp_asgi import Server, wsgi_app
+from tests.core.support import send
 from tests.harness.processes import eventually, serve
 from tests.harness.sites import PROGRESS
 from tests.harness.wire import MODERN, RpcError, Wire, accept, text
@@ -78,6 +81,20 @@ def test_completions(site, offered, more):
         argument = {"name": "name", "value": offered}
         found = wire.request("completion/complete", ref=ref, argument=argument)["completion"]
     assert (len(found["values"]), found["hasMore"]) == (100, more)
+
+
+def test_each_window_of_a_rate_limit_opens_again(monkeypatch):
+    app = wsgi_app(Server("small"), auth=None, rate_limit="2/minute; 3/hour")
+    clock = time.monotonic
+
+    def served_after(seconds):
+        monkeypatch.setattr(
+            "mcp_asgi.transports.ratelimit.time",
+            SimpleNamespace(monotonic=lambda: clock() + seconds),
+        )
+        return sum("result" in send(app, "tools/list") for _ in range(10))
+
+    assert [served_after(seconds) for seconds in (0, 30, 61, 200, 3601)] == [2, 0, 1, 0, 2]
 
 
 def test_time_to_answer(site):
