@@ -4,9 +4,8 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 
 import httpx2
 from mcp.shared.dispatcher import CallOptions
@@ -22,7 +21,8 @@ from mcp_asgi.gateway.errors import (
     status_of,
 )
 from mcp_asgi.gateway.relay import Relay
-from mcp_asgi.gateway.target import Era, Guest, Opener, Target
+from mcp_asgi.gateway.route import Route
+from mcp_asgi.gateway.target import Era, Guest, Opener
 from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import spawn
@@ -36,22 +36,6 @@ MAX_SUBSCRIPTIONS = 1000
 _FIRST_DELAY, _LONGEST_DELAY = 0.2, 30.0
 _STEADY_SECONDS = 5  # A session that lasts this long starts the backoff afresh.
 _START_SECONDS = 120  # A command may have to download itself first.
-
-
-@dataclass(eq=False)
-class Route:
-    """What all the links to one upstream have in common."""
-
-    target: Target
-    title: str  # How messages to callers begin.
-    changed: Callable[[str, str | None], None]
-    era: Era
-    shared: bool
-    timeout: float | None
-    wait: float
-    max_sessions: int
-    idle_timeout: float
-    stateless: bool = False  # Known to be a URL of the modern era, which users can share.
 
 
 class Link:

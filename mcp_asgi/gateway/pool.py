@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 
 from mcp.server.auth.middleware.auth_context import auth_context_var
 
-from mcp_asgi.gateway.link import Link, Route
+from mcp_asgi.gateway.link import Link
+from mcp_asgi.gateway.route import Route
 from mcp_asgi.gateway.target import Guest
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.runtime.threads import background_loop
@@ -79,7 +80,8 @@ class Pool:
         return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].used))
 
     def _make_room(self) -> None:
-        route, size = self._route, self._route.max_sessions
+        route = self._route
+        size = route.max_sessions or route.target.max_sessions
         if len(self.links) < size:
             return
         if not (idle := self._idle()):

@@ -73,12 +73,10 @@ def answering(answers: Json, state: str | None) -> Json:
 class Relay:
     """The upstream's end of a call. It lives on the background loop."""
 
-    def __init__(
-        self, call: Call, person: str | None, abilities: Json, deliver: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, call: Call, person: str | None, deliver: Callable[[Event], None]) -> None:
         self.ticket = secrets.token_hex(16)
         self.person = person or self.ticket  # No two strangers count as one.
-        self.capabilities = abilities if call.method in _ASKING_METHODS else {}
+        self.capabilities = abilities(call) if call.method in _ASKING_METHODS else {}
         self.log_level = call.log_level
         self._hub, self._seconds = call.server.hub, call.server.question_timeout
         self._deliver = deliver

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from mcp.client.stdio import StdioServerParameters
 from mcp.shared.uri_template import UriTemplate
@@ -17,15 +17,16 @@ from mcp.shared.uri_template import UriTemplate
 from mcp_asgi.gateway.command import Command
 from mcp_asgi.gateway.connection import GROUPS
 from mcp_asgi.gateway.embedded import Embedded, is_server
-from mcp_asgi.gateway.link import Link, Route
+from mcp_asgi.gateway.link import Link
 from mcp_asgi.gateway.remote import Remote
-from mcp_asgi.gateway.target import Era, Target
+from mcp_asgi.gateway.route import Route
+from mcp_asgi.gateway.target import Target
 from mcp_asgi.gateway.url import Url
 from mcp_asgi.gateway.visit import Visit
 from mcp_asgi.protocol.errors import ConfigurationError, quoted
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Kind, Options, as_tuple
+from mcp_asgi.server.items import Kind, Options
 from mcp_asgi.server.server import Server
 from mcp_asgi.server.sources import away
 
@@ -45,7 +46,7 @@ def include(
         if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
             raise ValueError("a prefix has only letters, digits, _ - and .")
         kind = _kind_of(other)
-        known = {*_keywords(kind), *_keywords(Upstream)}
+        known = {*_keywords(kind), *_keywords(Route)}
         for unknown in settings.keys() - known:
             raise ValueError(f"{unknown}= is not among its options: {', '.join(sorted(known))}")
         target = kind(
@@ -76,36 +77,11 @@ def _keywords(function: Callable[..., Any]) -> set[str]:
 
 
 class Upstream:
-    def __init__(
-        self,
-        server: Server,
-        target: Target,
-        name: str,
-        *,
-        era: Era = "auto",
-        shared: bool = False,
-        tools: Sequence[str] | None = None,
-        exclude_tools: Sequence[str] = (),
-        timeout: float | None = None,
-        wait: float = 10,
-        max_sessions: int | None = None,
-        idle_timeout: float = 1800,
-    ) -> None:
-        if era not in get_args(Era):
-            raise ValueError('era= is "auto", "legacy" or "modern"')
-        if not all(n is None or n > 0 for n in (timeout, wait, max_sessions, idle_timeout)):
-            raise ValueError("timeout=, wait=, max_sessions= and idle_timeout= must exceed 0")
-        if shared and target.in_process:
-            raise ValueError("shared= is for a command or a URL. A server object runs once anyway")
-        self._only = None if tools is None else as_tuple(tools)
-        self._excluded = as_tuple(exclude_tools)
-        self._server = server
-        self._news: set[tuple[int, str, str | None]] = set()
+    def __init__(self, server: Server, target: Target, name: str, **settings: Any) -> None:
         title = f"The upstream server {name!r}" if name else "The upstream server"
-        size = max_sessions or target.max_sessions
-        self._route = Route(
-            target, title, self._changed, era, shared, timeout, wait, size, idle_timeout
-        )
+        self._server = server
+        self._route = Route(target, title, self._changed, **settings)
+        self._news: set[tuple[int, str, str | None]] = set()
 
     async def items(self, kind: Kind, call: Call) -> list[Remote]:
         visit = await Visit.of(self._route, call)
@@ -142,8 +118,7 @@ class Upstream:
 
     def _item(self, visit: Visit, kind: Kind, entry: Json) -> Remote | None:
         name = entry.get("name")
-        unwanted = name in self._excluded or (self._only is not None and name not in self._only)
-        if kind == "tools" and unwanted:
+        if kind == "tools" and self._route.withholds(name):
             return None
         try:
             return Remote(visit, kind, entry)

@@ -8,9 +8,10 @@ from typing import Any, Self, TypeVar
 import msgspec
 from mcp.shared.dispatcher import CallOptions
 
-from mcp_asgi.gateway.link import Link, Route
+from mcp_asgi.gateway.link import Link
 from mcp_asgi.gateway.pool import pool_of
 from mcp_asgi.gateway.relay import LAST, Event, Relay, abilities
+from mcp_asgi.gateway.route import Route
 from mcp_asgi.gateway.target import Guest
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import STATELESS
@@ -42,36 +43,31 @@ def _current() -> tuple[Any, Any]:
 
 
 class Visit:
-    def __init__(self, route: Route, call: Call, owner: str, person: str | None, own: bool) -> None:
+    def __init__(
+        self, route: Route, call: Call, person: str | None, owner: str, guest: Guest
+    ) -> None:
         self.route, self.call = route, call
+        self._person, self._guest = person, guest
+        self._key = msgspec.json.encode([owner, guest])
         self._served = (call.caller.request, call.caller.user)
-        self._person, self._abilities = person, abilities(call)
-        headers = {name: value for name in route.target.forwarded if (value := _header(call, name))}
-        older = call.version < STATELESS and route.era == "auto"
-        # An older server keeps state for its one client, so as a rule each user gets a session.
-        if route.shared:
-            owner, self._guest = "", Guest(headers, _EVERY_ABILITY)
-        elif route.stateless and not older and not own:
-            owner, self._guest = "", Guest(headers, self._abilities, crowd=True)
-        else:
-            # Only a server object's sessions are cheap enough to make one for each call.
-            nameless = not person and "authorization" not in headers and call.version >= STATELESS
-            self._guest = Guest(
-                headers, self._abilities, older, nameless and route.target.in_process
-            )
-        self._key = msgspec.json.encode([owner, self._guest])
 
     @classmethod
     async def of(cls, route: Route, call: Call, own: bool = False) -> Self:
-        """`own` asks for the user's own link, even where others could share one."""
-        caller = call.caller
-        named, owner = await caller.identity(call), await caller.owner()
-        if named or not caller.place:  # On stdio there is just the one caller.
-            return cls(route, call, owner, owner, own)
-        if call.version < STATELESS and (session := _header(call, "mcp-session-id")):
-            owner = f"session {session} {owner}"
-            return cls(route, call, owner, owner, own)
-        return cls(route, call, owner, None, own)
+        """An older server keeps state for its one client, so as a rule each user gets a session.
+
+        `own` asks for that even where users could share.
+        """
+        person, modern = await _person(call), call.version >= STATELESS
+        headers = {name: value for name in route.target.forwarded if (value := _header(call, name))}
+        if route.shared:
+            return cls(route, call, person, "", Guest(headers, _EVERY_ABILITY))
+        older = not modern and route.era == "auto"
+        if route.stateless and not older and not own:
+            return cls(route, call, person, "", Guest(headers, abilities(call), crowd=True))
+        # Only a server object's sessions are cheap enough to make one for each stranger's call.
+        stranger = modern and not person and "authorization" not in headers
+        guest = Guest(headers, abilities(call), older, crowd=stranger and route.target.in_process)
+        return cls(route, call, person, person or await call.caller.owner(), guest)
 
     def remembered(self, kind: Kind, key: str) -> Json | None:
         """An entry of the list that this caller's link holds. It takes no trip to the loop."""
@@ -94,9 +90,7 @@ class Visit:
         """Begin the call, and yield the events of its first leg."""
         loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
         call, target = self.call, self.route.target
-        relay = Relay(
-            call, self._person, self._abilities, lambda event: soon(loop, events.put_nowait, event)
-        )
+        relay = Relay(call, self._person, lambda event: soon(loop, events.put_nowait, event))
 
         async def run(link: Link) -> None:
             def send(params: Json) -> Awaitable[Json]:
@@ -124,6 +118,16 @@ def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
     if asyncio.get_running_loop() is loop:
         return spawn(work)
     return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+async def _person(call: Call) -> str | None:
+    """What this caller's requests have in common, and nobody else's. A stranger's have nothing."""
+    caller = call.caller
+    if await caller.identity(call) or not caller.place:  # On stdio there is just the one caller.
+        return await caller.owner()
+    if call.version < STATELESS and (session := _header(call, "mcp-session-id")):
+        return f"session {session} {await caller.owner()}"
+    return None
 
 
 def _header(call: Call, name: str) -> str | None:

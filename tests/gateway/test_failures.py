@@ -13,8 +13,8 @@ import anyio
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
 
-from mcp_asgi import ConfigurationError, ToolError
-from mcp_asgi.gateway import connection
+from mcp_asgi import ConfigurationError, ToolError, wsgi_app
+from mcp_asgi.gateway import connection, link, pool
 from tests.gateway.support import (
     BOTH,
     LEGACY,
@@ -218,6 +218,50 @@ def test_sessions_are_bounded(front):
     )
     with pytest.raises(RpcError, match="busy with 1 sessions"):
         clients().call("pid")
+
+
+def test_a_session_with_subscriptions_gives_way_last_and_with_a_warning(front, caplog):
+    clients = front(including(crude(), max_sessions=2))
+    ann, bob = clients(), clients(user="bob")
+    listen(ann, "made://up")
+    first = ann.value("pid")
+    bob.value("pid")
+    listen(clients(user="cy"), "made://up")
+    assert ann.value("pid") == first and "lost its subscriptions" not in caplog.text
+    bob.value("pid")
+    assert "lost its subscriptions" in caplog.text
+
+
+def test_calls_that_wait_for_an_answer_are_bounded(front, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_OPEN_CALLS", 1)
+    client = front(including(sdk_server()))()
+    assert client.finish(client.start("tools/call", name="interview"))["inputRequests"]
+    with pytest.raises(RpcError, match="has 1 calls open"):
+        client.call("pid")
+
+
+def test_a_list_that_is_cut_off_is_logged(front, monkeypatch, caplog):
+    monkeypatch.setattr(link, "MAX_PAGES", 1)
+    assert names(front(including(crude()))()) == ["pid"]
+    assert "is cut off at 1 pages" in caplog.text
+
+
+def test_a_url_that_goes_back_to_an_older_era_is_still_served(front):
+    upstream = new_server()
+    upstream.tool(lambda: "in", name="enter")
+    inner, rolled_back = wsgi_app(upstream, "/mcp", auth=None), []
+
+    def app(environ, start_response):
+        if rolled_back and environ.get("HTTP_MCP_PROTOCOL_VERSION") == MODERN:
+            start_response("400 Bad Request", [])
+            return []
+        return inner(environ, start_response)
+
+    with hosting(app) as url:
+        clients = front(including(url))
+        assert clients().value("enter") == "in"
+        rolled_back.append(True)
+        eventually(lambda: text(clients(user="bob").call("enter")) == "in")
 
 
 def test_idle_sessions_end_but_for_the_last(front):
