@@ -97,15 +97,11 @@ class Subscription:
 
 
 def check_subscriptions(uris: Collection[str]) -> None:
-    check_count(len(uris))
+    if len(uris) > MAX_SUBSCRIPTIONS:
+        raise McpError(INVALID_PARAMS, f"The limit is {MAX_SUBSCRIPTIONS} subscriptions.")
     if sum(map(len, uris)) > MAX_URI_CHARACTERS:
         reason = f"The URIs of all subscriptions may have {MAX_URI_CHARACTERS} characters."
         raise McpError(INVALID_PARAMS, reason)
-
-
-def check_count(subscriptions: int) -> None:
-    if subscriptions > MAX_SUBSCRIPTIONS:
-        raise McpError(INVALID_PARAMS, f"The limit is {MAX_SUBSCRIPTIONS} subscriptions.")
 
 
 async def _may_hear(uri: str, call: Call) -> bool:

@@ -69,6 +69,13 @@ def test_subscriptions(site):
     assert "250000 characters" in listen(1000, 4000)["error"]["message"]
 
 
+def test_subscriptions_of_a_session(site):
+    wire = site.wire("2025-11-25")
+    assert wire.request("resources/subscribe", uri="files://".ljust(250_000, "x")) == {}
+    with pytest.raises(RpcError, match="250000 characters"):
+        wire.request("resources/subscribe", uri="files://more")
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
