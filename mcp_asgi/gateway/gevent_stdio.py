@@ -15,8 +15,8 @@ from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
-from mcp_asgi.runtime import threads
 from mcp_asgi.runtime.pools import fulfil
+from mcp_asgi.runtime.threads import at_home
 
 
 @asynccontextmanager
@@ -53,7 +53,7 @@ async def _start(server: stdio.StdioServerParameters, errlog: TextIO) -> tuple[A
     )
     started: Future[Any] = Future()
     with its_stdin, its_stdout:
-        threads._spawn_at_home[-1](fulfil, started, start)
+        at_home(fulfil, started, start)
         return await asyncio.wrap_future(started), stdin, stdout
 
 

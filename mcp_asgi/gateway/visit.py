@@ -125,9 +125,7 @@ async def _person(call: Call) -> str | None:
     caller = call.caller
     if await caller.identity(call) or not caller.place:  # On stdio there is just the one caller.
         return await caller.owner()
-    if call.version < STATELESS and (session := _header(call, "mcp-session-id")):
-        return f"session {session} {await caller.owner()}"
-    return None
+    return call.session or None
 
 
 def _header(call: Call, name: str) -> str | None:

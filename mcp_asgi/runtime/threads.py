@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,14 @@ def from_any_thread(function: Callable[..., object]) -> Callable[..., object]:
     return partial(sys.modules["gevent"].get_hub().loop.run_callback_threadsafe, function)
 
 
+def at_home(function: Callable[..., object], *args: Any) -> None:
+    """Call a function. From a loop under gevent, do so later, on the worker's own thread."""
+    if _spawn_at_home and asyncio._get_running_loop() is not None:
+        _spawn_at_home[-1](function, *args)
+    else:
+        function(*args)
+
+
 class Daemon:
     """Repeat `work`, which returns the seconds until its next turn, or None to await a `wake`."""
 
@@ -55,10 +64,7 @@ class Daemon:
         self._woken: threading.Event | None = None
 
     def wake(self) -> None:
-        if _spawn_at_home and asyncio._get_running_loop() is not None:
-            _spawn_at_home[-1](self._wake)
-        else:
-            self._wake()
+        at_home(self._wake)
 
     def _wake(self) -> None:
         with self._lock:
@@ -106,8 +112,9 @@ def _run_loop(pid: int, ready: Callable[[], None]) -> None:
         first = _loops.setdefault(pid, loop) is loop
     finally:
         ready()
-    if first:
-        loop.run_forever()
+    while first:
+        with suppress(SystemExit, KeyboardInterrupt):  # From one task. The others need their loop.
+            loop.run_forever()
     loop.close()
 
 

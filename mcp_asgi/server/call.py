@@ -33,6 +33,7 @@ class Call(Job):
     log_level: str | None = None
     offered: Sequence[str] = VERSIONS  # The versions that the transport serves.
     headers: Headers | None = None  # Set if they must repeat parts of the body.
+    session: str = ""  # The key of an older client's session.
     emit: Callable[[bytes, bool], None] | None = None  # Takes a message, and "is progress".
     tick: Callable[["Call"], None] | None = None  # The watchdog calls it while the call runs.
 

@@ -179,8 +179,9 @@ async def admit_subscription(uri: str, call: Call) -> None:
 
     Only reading shows that: the check may be a decorator, or a line of the handler.
     """
-    params = Params(uri=uri)
-    await dispatch(Call(call.caller, call.server, call.id, "resources/read", params, call.version))
+    read = Call(call.caller, call.server, call.id, "resources/read", Params(uri=uri), call.version)
+    read.session = call.session
+    await dispatch(read)
 
 
 _METHODS: dict[str, Method] = {

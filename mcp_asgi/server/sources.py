@@ -32,7 +32,6 @@ class Source(Protocol):
 async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     """Run a source's code on a loop, where the user could not load lazily."""
     await call.caller.identity(call)
-    getattr(call.caller.user, "is_authenticated", None)
 
     async def start() -> T:
         return await work()

@@ -26,7 +26,7 @@ from mcp_asgi.protocol.errors import (
     ToolError,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json, Message, RequestId
+from mcp_asgi.protocol.jsonrpc import Json, Message, Params, RequestId
 from mcp_asgi.server import dispatch, questions
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
@@ -88,6 +88,7 @@ class Conversation(Struct):
         """
         id, method, params = message.id, message.method, message.params
         call = Call(self.caller, self.server, id, method, params, self.session.version)
+        call.session = self.session.key
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
@@ -242,11 +243,24 @@ class Conversation(Struct):
 
     async def _subscribe(self, call: Call) -> Json:
         uri = required(call.params.uri, "uri")
-        fields = (name for name in self.record if name.startswith(changes.SUBSCRIBED))
-        changes.check_subscriptions({uri, *(f.removeprefix(changes.SUBSCRIBED) for f in fields)})
+        changes.check_subscriptions({uri, *self._subscriptions()})
         await dispatch.admit_subscription(uri, call)
         await self.server.catalog.sources.watch([uri], call)
         return await self._remember(changes.SUBSCRIBED + uri, b"1")
+
+    def _subscriptions(self) -> list[str]:
+        fields = (name for name in self.record if name.startswith(changes.SUBSCRIBED))
+        return [name.removeprefix(changes.SUBSCRIBED) for name in fields]
+
+    async def renew_subscriptions(self) -> None:
+        """Tell the gateway's upstreams again, since the worker that told them may be gone."""
+        sources, session = self.server.catalog.sources, self.session
+        if sources.offers and (uris := self._subscriptions()):
+            call = Call(
+                self.caller, self.server, 0, "resources/subscribe", Params(), session.version
+            )
+            call.session, call.capabilities = session.key, session.capabilities
+            await sources.watch(uris, call)
 
     async def _unsubscribe(self, call: Call) -> Json:
         field = changes.SUBSCRIBED + required(call.params.uri, "uri")

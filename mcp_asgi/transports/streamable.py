@@ -157,10 +157,10 @@ async def _notice(endpoint: "Endpoint", exchange: Exchange, message: Message) ->
     return Reply(202, {})
 
 
-async def _session_required(endpoint: "Endpoint", exchange: Exchange) -> Session:
+def _in_session(endpoint: "Endpoint", exchange: Exchange) -> Awaitable[Conversation]:
     if exchange.headers.get("mcp-session-id") is None:
         raise not_allowed(f"{exchange.method} needs the Mcp-Session-Id of a 2025 session.")
-    return (await _conversation(endpoint, exchange)).session
+    return _conversation(endpoint, exchange)
 
 
 def not_allowed(reason: str) -> McpError:
@@ -168,14 +168,15 @@ def not_allowed(reason: str) -> McpError:
 
 
 async def delete(endpoint: "Endpoint", exchange: Exchange) -> Reply:
-    session = await _session_required(endpoint, exchange)
+    session = (await _in_session(endpoint, exchange)).session
     await endpoint.server.hub.put(session.key, "ended", b"1", RECORD_SECONDS)
     await endpoint.server.hub.settle()
     return Reply(200, {})
 
 
 async def get(endpoint: "Endpoint", exchange: Exchange) -> Reply:
-    session, hub = await _session_required(endpoint, exchange), endpoint.server.hub
+    conversation = await _in_session(endpoint, exchange)
+    session, hub = conversation.session, endpoint.server.hub
     last_id = exchange.headers.get("last-event-id")
     resumed = _CHANGE_ID.fullmatch(last_id or "")
     if last_id and not resumed:
@@ -186,6 +187,7 @@ async def get(endpoint: "Endpoint", exchange: Exchange) -> Reply:
             changes = Changes(hub, resumed[1] if resumed else await hub.end(BROADCAST))
             # A message may go out on one stream only, so the newest takes over.
             await hub.put(session.key, "stream", mine, RECORD_SECONDS)
+            await conversation.renew_subscriptions()
     except NoRoom as error:
         raise not_allowed(error.message) from None
     chunks = _session_stream(endpoint, session, stream, changes, mine)

@@ -14,7 +14,7 @@ import pytest
 from mcp.server.mcpserver import Context, MCPServer
 
 from mcp_asgi import ConfigurationError, ToolError, wsgi_app
-from mcp_asgi.gateway import connection, link, pool
+from mcp_asgi.gateway import connection, link, pool, stop
 from tests.gateway.support import (
     BOTH,
     LEGACY,
@@ -335,3 +335,29 @@ def test_mistakes_are_named_at_once(upstream, options, message):
     with pytest.raises(ConfigurationError, match=message) as error:
         new_server().include(upstream, **options)
     assert "hunter2" not in str(error.value)
+
+
+def test_a_new_worker_takes_over_a_sessions_subscriptions(front):
+    upstream = new_server()
+    upstream.resource("notes://a", name="a")(lambda: "A note")
+    with hosting(wsgi_app(upstream, auth=None)) as url:
+        client = front(including(url))(LEGACY)
+        client.request("resources/subscribe", uri="notes://a")
+        stop()  # As when the worker that subscribed upstream ends.
+        events = client.get()
+        upstream.notify_resource_updated("notes://a")
+        assert heard(events, "notifications/resources/updated")["params"]["uri"] == "notes://a"
+
+
+def test_a_tool_that_exits_does_not_end_the_gateway(front):
+    leaving = MCPServer("leaving")
+
+    @leaving.tool()
+    async def leave() -> str:
+        sys.exit(3)
+
+    server = including(leaving, timeout=2)
+    server.include(crude())
+    client = front(server)()
+    assert client.call("leave")["isError"]
+    assert client.value("pid").isdecimal()

@@ -64,9 +64,10 @@ def test_users_share_no_session_of_a_url_that_was_once_slow_to_say_its_era(front
     assert len(sessions) == len(set(sessions))
 
 
-def test_sessions_with_no_login_each_have_a_process(front):
+@pytest.mark.parametrize("era", [LEGACY, "sse"])
+def test_sessions_with_no_login_each_have_a_process(front, era):
     clients = front(including(crude()), auth=None)
-    one, other = clients(LEGACY), clients(LEGACY)
+    one, other = clients(era), clients(era)
     assert one.value("pid") == one.value("pid") != other.value("pid")
 
 
