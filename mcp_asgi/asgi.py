@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import aclosing
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any, Unpack
 
 from mcp_asgi.bare import BareCaller, Request, Router, serve_bare
@@ -23,10 +24,13 @@ Send = Callable[[Scope], Awaitable[None]]
 AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
 RawHeaders = list[tuple[bytes, bytes]]
 
+_LATIN_1 = repeat("latin-1")
+
 
 def headers_of(scope: Scope) -> dict[str, str]:
     pairs: RawHeaders = scope["headers"]
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
+    texts = map(bytes.decode, chain.from_iterable(pairs), _LATIN_1)
+    headers = dict(zip(texts, texts))  # noqa: B905  Names and values alternate.
     if len(headers) < len(pairs):  # Join repeats, as WSGI does: neither copy may win unseen.
         repeats: dict[str, list[str]] = {}
         for name, value in pairs:

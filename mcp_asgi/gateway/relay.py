@@ -127,7 +127,8 @@ class Relay:
         if not self._leg:
             return self._deliver((kind, data))
         seconds = PATIENCE_SECONDS + (kind != "alive") * self._seconds
-        return self._hub.post(_log(self.ticket, self._leg), _encode((kind, data)), seconds)
+        log, entry = _log(self.ticket, self._leg), _encode((kind, data))
+        return self._hub.post(log, entry, seconds, expendable=kind in ("progress", "log"))
 
     async def ask(self, questions: Json) -> Json:
         async with self._turn:

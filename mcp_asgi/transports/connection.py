@@ -29,9 +29,9 @@ from mcp_asgi.server.server import Server
 from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription
 from mcp_asgi.transports.legacy import Conversation, check_batch
-from mcp_asgi.transports.lines import Address, Line
+from mcp_asgi.transports.lines import Address, Line, cancellation
 from mcp_asgi.transports.outbox import MAX_BYTES, Outbox
-from mcp_asgi.transports.pending import Ledger, Pending, cancellation
+from mcp_asgi.transports.pending import Ledger, Pending
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import Stream
 

@@ -33,7 +33,7 @@ from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.dispatch import required
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports import changes, sessions
-from mcp_asgi.transports.lines import Address, Line, failed
+from mcp_asgi.transports.lines import Address, Line, failed, question_id
 from mcp_asgi.transports.sessions import RECORD_SECONDS, Session
 
 logger = logging.getLogger("mcp_asgi")
@@ -169,7 +169,7 @@ class Conversation(Struct):
     async def _ask(self, waiting: Waiting, line: Line) -> None:
         request = next(iter(waiting.questions.values()))
         place = (self._key(waiting.address.id), secrets.token_hex(8))
-        id = f"{_short(waiting.address.id)}-{place[1]}"
+        id = question_id(place)
         seconds = self.server.question_timeout
         # It is stored as it will be once the question has been sent.
         after = replace(waiting.address, count=waiting.address.count + 1)

@@ -7,7 +7,7 @@ the next is due, which lets a reader tell a slow call from one whose worker has 
 
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 
 import msgspec
@@ -54,25 +54,22 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Line:
-    """Sends a call's messages to its log. With `write`, notifications also go there directly."""
+    """Sends a call's messages to its log."""
 
-    def __init__(
-        self, hub: Hub, address: Address, write: Callable[[bytes, bool], None] | None = None
-    ) -> None:
+    direct = False  # Whether the client gets them another way too, so that storing can wait.
+    _last_post: float | None = None
+
+    def __init__(self, hub: Hub, address: Address) -> None:
         self.address = address
-        self.write = write
         self._hub = hub
-        self._last_post: float | None = None
         self._lock = threading.Lock()
 
     def emit(self, data: bytes, is_progress: bool) -> None:
         self._post(data, _PATIENCE_SECONDS, expendable=True)
-        if self.write is not None:
-            self.write(data, is_progress)
 
     def ask(self, data: bytes, seconds: float, question: tuple[str, str]) -> None:
         # Only through the log: by the time that the client sees it, all before it is stored.
-        self.write = None
+        self.direct = False
         with self._lock:
             self._post(data, seconds, question)
 
@@ -103,7 +100,7 @@ class Line:
         due = None if seconds is None else now + seconds
         entry = _encode(Entry(address.id, address.method, address.count, data, due, question))
         self._last_post = now if seconds is not None and question is None else None
-        self._hub.post(address.log, entry, address.ttl, self.write is None, expendable)
+        self._hub.post(address.log, entry, address.ttl, not self.direct, expendable)
 
 
 def failed(id: RequestId | None, method: str, error: McpError) -> bytes:
@@ -111,6 +108,15 @@ def failed(id: RequestId | None, method: str, error: McpError) -> bytes:
     if result is None or id is None:
         return jsonrpc.failure(id, error)
     return jsonrpc.response(id, result)
+
+
+def question_id(place: tuple[str, str]) -> str:
+    """The id under which a question goes out. It names where its call waits, in the session."""
+    return f"{place[0].rpartition('/')[2]}-{place[1]}"
+
+
+def cancellation(id: RequestId | None) -> bytes:
+    return jsonrpc.notification("notifications/cancelled", {"requestId": id})
 
 
 class Follower:
@@ -153,7 +159,8 @@ class Follower:
         self._looked = now if look else self._looked
         for entry in list(self.open.values()):
             if error := await self._overdue(entry, now, look):
-                yield self._ending(entry, error)
+                for last in self._ending(entry, error):
+                    yield last
 
     async def _overdue(self, entry: Entry, now: float, look: bool) -> McpError | None:
         due = entry.due or 0
@@ -166,19 +173,22 @@ class Follower:
                 entry.question, entry.due = None, min(now, due) + _PATIENCE_SECONDS
         return LOST if now > (entry.due or 0) else None
 
-    def _ending(self, entry: Entry, error: McpError) -> Entry:
+    def _ending(self, entry: Entry, error: McpError) -> list[Entry]:
         del self.open[entry.id]
-        data = failed(entry.id, entry.method, error)
-        return Entry(entry.id, entry.method, entry.count + 1, data, None)
+        messages = [failed(entry.id, entry.method, error)]
+        if entry.question is not None and error is not LOST:  # The client closes its dialog.
+            messages.insert(0, cancellation(question_id(entry.question)))
+        numbered = enumerate(messages, entry.count + 1)
+        return [Entry(entry.id, entry.method, count, data, None) for count, data in numbered]
 
     async def abandon(self) -> list[Entry]:
-        """Return a last message for each call, when this stream cannot go on."""
+        """Return the last messages of each call, when this stream cannot go on."""
         endings = []
         for entry in list(self.open.values()):
             withdrawn = False  # Only then is it certain that no late answer will run the call.
             with suppress(BackplaneError):
                 withdrawn = bool(entry.question and await self._hub.take(*entry.question))
-            endings.append(self._ending(entry, _CANNOT_WAIT if withdrawn else LOST))
+            endings += self._ending(entry, _CANNOT_WAIT if withdrawn else LOST)
         return endings
 
     async def wait(self, stream: Stream) -> bool:

@@ -11,7 +11,7 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import CANCELLED, INVALID_REQUEST, McpError, Unavailable, quoted
 from mcp_asgi.protocol.jsonrpc import Message, RequestId
 from mcp_asgi.runtime.waiting import soon
-from mcp_asgi.transports.lines import NO_ANSWER, failed
+from mcp_asgi.transports.lines import NO_ANSWER, cancellation, failed
 from mcp_asgi.transports.outbox import Outbox
 
 MAX_PENDING = 2000
@@ -103,7 +103,3 @@ class Ledger:
     def withdraw_questions(self) -> None:
         for id in list(self._questions):
             self._withdraw(id)
-
-
-def cancellation(id: RequestId | None) -> bytes:
-    return jsonrpc.notification("notifications/cancelled", {"requestId": id})

@@ -36,6 +36,8 @@ def priming(version: str, id: str) -> bytes:
 class CallStream(Line):
     """A call's line to its own response. Nothing is stored or sent until the call emits."""
 
+    direct = True
+
     def __init__(
         self, endpoint: "Endpoint", exchange: Exchange, session: Session, message: Message
     ) -> None:
@@ -45,9 +47,7 @@ class CallStream(Line):
         self._name = os.urandom(8).hex()
         log = session.key and f"{session.key}/stream/{self._name}"
         ttl = endpoint.server.question_timeout + _EXTRA_SECONDS
-        super().__init__(
-            endpoint.server.hub, Address(log, ttl, message.id, message.method), self._write
-        )
+        super().__init__(endpoint.server.hub, Address(log, ttl, message.id, message.method))
 
     def _id(self, count: int) -> str | None:
         return f"1.{self._name}.{count}" if self.address.log else None
@@ -56,7 +56,8 @@ class CallStream(Line):
         id = self._id(0)
         return priming(self._session.version, id) if id and self._exchange.head is None else b""
 
-    def _write(self, data: bytes, is_progress: bool) -> None:
+    def emit(self, data: bytes, is_progress: bool) -> None:
+        super().emit(data, is_progress)
         opening = self._opening()
         event = frame(data, self._id(self.address.count))
         self._exchange.write(opening + event, is_progress and not opening)

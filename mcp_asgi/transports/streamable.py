@@ -136,8 +136,6 @@ async def _request(endpoint: "Endpoint", exchange: Exchange, message: Message) -
         if exchange.head is None and isinstance(error, Refusal | Unavailable):
             raise
         response = jsonrpc.failure(message.id, error)
-    finally:
-        stream.write = None  # Breaks a cycle, so that the request is freed at once.
     if response is None:
         return await stream.follow()
     if exchange.head is None:

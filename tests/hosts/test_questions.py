@@ -174,6 +174,9 @@ def test_a_question_times_out(site, era):
     wire, mark = site.wire(era, path="/strict"), tag()
     events, question = ask(wire, mark)
     assert text(wire.finish(events)) == "The question was not answered in time."
+    withdrawal = wire.notifications[-1]
+    assert withdrawal["method"] == "notifications/cancelled"
+    assert withdrawal["params"] == {"requestId": question["id"]}
     assert wire.answer(question, accept(yes=True)).response.status_code in (404, 410)
     assert site.journal(mark) == []
 
