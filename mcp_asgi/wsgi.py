@@ -118,10 +118,10 @@ class Body:
         self.exchange = exchange
         self.stepper = stepper
         self.head = head
-        self.before_work: Callable[[], None] | None = None  # Called once, as the handler goes on.
-        self.after_work: Callable[[], None] | None = None  # Called once, when it has ended.
-        self._locals = None if stepper.done else ThreadLocals()
-        self._resumed = ExitStack()
+        self.before_work = ExitStack()  # Closed as the handler goes on.
+        self.around_work = ExitStack()  # Closed when it has ended.
+        if not stepper.done:
+            self.before_work.callback(self.around_work.enter_context, ThreadLocals().restored())
         self._chunks = self._generate()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -134,7 +134,7 @@ class Body:
         exchange, stepper = self.exchange, self.stepper
         if exchange.head is not None:
             yield self.head.body + b"".join(exchange.outbox.take())
-        self._resume()
+        self.before_work.close()
         while not stepper.done:
             stepper.step()
             chunk = b"".join(exchange.outbox.take())
@@ -146,21 +146,10 @@ class Body:
         while reply.stream is not None and (chunk := _next_chunk(reply.stream)):
             yield chunk
 
-    def _resume(self) -> None:
-        before, self.before_work = self.before_work, None
-        if before is not None:
-            before()
-        kept, self._locals = self._locals, None
-        if kept is not None:
-            self._resumed.enter_context(kept.restored())
-
     def finish(self) -> Reply:
         """Let the handler run to its end, on this thread."""
-        self._resume()
-        after, self.after_work = self.after_work, None
-        if after is not None:
-            self._resumed.callback(after)
-        with self._resumed:
+        self.before_work.close()
+        with self.around_work:
             return self.stepper.finish()
 
     def abandon(self) -> None:

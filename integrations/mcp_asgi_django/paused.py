@@ -1,12 +1,12 @@
 """A handler that streams pauses while the response goes out through the middleware."""
 
+import re
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
 from django.core.signals import request_finished
-from django.db import close_old_connections, connections
+from django.db import close_old_connections, connections, router
 from django.utils.functional import SimpleLazyObject
 from greenlet import getcurrent
 
@@ -14,38 +14,64 @@ from mcp_asgi.wsgi import Body
 
 T = TypeVar("T")
 
+_SETTING = re.compile(r"^\s*(SET|RESET|DISCARD|USE)\b|\bset_config\(", re.IGNORECASE)
+
 
 def pause(body: Body, session: Any) -> None:
-    body.after_work = partial(_release, body)
+    body.around_work.callback(_release, body)
     if body.stepper.done or body.exchange.gone:
         body.finish()
         return
     _paused().add(body)
-    if busy := [each for each in connections.all(initialized_only=True) if each.in_atomic_block]:
-        body.before_work = _reserve(body, busy, session).close
+    for connection in connections.all(initialized_only=True):
+        if connection.in_atomic_block:
+            _reserve(body, connection)
+            _reserve_session(body, session, connection.alias)
+        _keep_settings(body, connection)
 
 
-def _reserve(body: Body, busy: list[Any], session: Any) -> ExitStack:
+def _after_handler(body: Body, action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    body.finish()
+    return action(*args, **kwargs)
+
+
+def _reserve(body: Body, connection: Any) -> None:
     """Let the handler finish first, if middleware turns to a connection that is in a transaction.
 
     Else a failing handler would roll the middleware's writes back, or the middleware would commit
     the handler's. Late events do less harm than that.
     """
+    alias = connection.alias
+    stand_in: Any = SimpleLazyObject(partial(_after_handler, body, lambda: connection))
+    connections[alias] = stand_in
+    body.before_work.callback(connections.__setitem__, alias, connection)
 
-    def after_handler(action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        body.finish()
-        return action(*args, **kwargs)
 
-    undo = ExitStack()
-    for connection in busy:
-        alias = connection.alias
-        stand_in: Any = SimpleLazyObject(partial(after_handler, connections.__getitem__, alias))
-        connections[alias] = stand_in
-        undo.callback(connections.__setitem__, alias, connection)
-    if hasattr(session, "model"):  # It reads its data first, which the handler may still change.
-        session.save = partial(after_handler, session.save)
-        undo.callback(delattr, session, "save")
-    return undo
+def _reserve_session(body: Body, session: Any, alias: str) -> None:
+    """A session reads its data before it turns to its database. The handler may still add some."""
+    if hasattr(session, "model") and router.db_for_write(session.model) == alias:
+        session.save = partial(_after_handler, body, session.save)
+        body.before_work.callback(delattr, session, "save")
+
+
+def _keep_settings(body: Body, connection: Any) -> None:
+    """Middleware may name the tenant to the database, by a statement or by a wrapper of queries."""
+    wrappers = connection.execute_wrappers
+    kept = wrappers.copy()
+
+    def notice(execute: Callable[..., T], sql: Any, *rest: Any) -> T:
+        if _SETTING.search(str(sql)):
+            body.finish()
+        return execute(sql, *rest)
+
+    def resume() -> None:
+        wrappers.remove(notice)
+        if removed := [each for each in kept if each not in wrappers]:
+            wrappers[:0] = removed
+            body.around_work.callback(wrappers.__delitem__, slice(len(removed)))
+
+    wrappers.insert(0, notice)  # Not last, where middleware expects to find its own.
+    body.before_work.callback(resume)
 
 
 def _release(body: Body) -> None:

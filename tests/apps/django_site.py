@@ -3,6 +3,7 @@
 import fcntl
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from django.apps import apps
 from django.conf import settings
@@ -57,15 +58,28 @@ settings.configure(
 )
 
 
+def use_database(headers, stack):
+    """What middleware does to a connection, and undoes when the view returns."""
+    if before := headers.get("X-Atomic"):
+        stack.enter_context(transaction.atomic())
+        apps.get_model("auth.Group").objects.create(name=before)
+    if headers.get("X-Set"):
+        connection.cursor().execute("SET app.tenant = 'set'")
+        stack.callback(lambda: connection.cursor().execute("RESET app.tenant"))
+    if headers.get("X-Wrap"):
+        stack.enter_context(connection.execute_wrapper(name_tenant))
+
+
+def name_tenant(execute, sql, *rest):
+    return execute(sql.replace("current_setting('app.tenant', true)", "'wrapped'"), *rest)
+
+
 def tagging(get_response):
     def middleware(request):
         local.tag = request.headers.get("X-Tag")
         translation.activate("de")
-        if before := request.headers.get("X-Atomic"):
-            with transaction.atomic():
-                apps.get_model("auth.Group").objects.create(name=before)
-                response = get_response(request)
-        else:
+        with ExitStack() as stack:
+            use_database(request.headers, stack)
             response = get_response(request)
         del local.tag
         if audit := request.headers.get("X-Audit"):

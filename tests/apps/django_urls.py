@@ -85,6 +85,16 @@ def write_then(text: str, what: str, ctx: Context):
 
 
 @mcp.tool
+@transaction.non_atomic_requests
+def database_tenant(ctx: Context) -> str:
+    ctx.progress(1)
+    return (
+        connection.cursor().execute("SELECT current_setting('app.tenant', true)").fetchone()[0]
+        or ""
+    )
+
+
+@mcp.tool
 def count(text: str) -> int:
     return Group.objects.filter(name=text).count()
 

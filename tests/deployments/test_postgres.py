@@ -80,3 +80,12 @@ def test_a_lasting_connection_that_broke_does_not_break_the_next_call(postgres, 
         assert wire.value("write", text=tag()) == 1
         assert postgres.execute(f"SELECT pg_terminate_backend(pid) {OTHERS}").fetchall()
         assert wire.value("write_async", text=tag()) == 1
+
+
+@pytest.mark.parametrize("host", ["django-wsgi", "django-fast"])
+def test_a_handler_that_streams_keeps_the_tenant_of_its_connection(postgres, host):
+    with Site(host, SITE_POSTGRES=str(postgres.info.port), SITE_CONN_MAX_AGE="600") as site:
+        for era in ERAS:
+            for header, tenant in (("X-Set", "set"), ("X-Wrap", "wrapped"), ("X-Neither", "")):
+                wire = site.wire(era, "bob", headers={header: "1"})
+                assert wire.value("database_tenant", _meta=PROGRESS) == tenant
