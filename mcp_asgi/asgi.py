@@ -24,6 +24,7 @@ Send = Callable[[Scope], Awaitable[None]]
 AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
 RawHeaders = list[tuple[bytes, bytes]]
 
+_SMALL_BYTES = 2**14
 _LATIN_1 = repeat("latin-1")
 
 
@@ -92,7 +93,7 @@ class Watched(ABC):
 class AsgiExchange(Exchange, Watched):
     added_headers: Iterable[tuple[bytes, bytes]] = ()  # The host's own, such as cookies.
     _sender: asyncio.Task[None] | None = None
-    _last: bytes | None = None  # For the sender to end on, in one packet with what came before.
+    _last: bytes | None = None  # For the sender to end on, in one write.
 
     def __init__(
         self, caller: Caller, route: str, scope: Scope, receive: Receive, send: Send
@@ -154,6 +155,10 @@ class AsgiExchange(Exchange, Watched):
         start = self._start(reply)
         if reply.status != 204 and "Content-Length" not in reply.headers:
             start["headers"].append((b"content-length", b"%d" % len(reply.body)))
+        if len(reply.body) < _SMALL_BYTES:
+            # Let the requests that came with this one be worked out first. Each write goes through
+            # the kernel, and code that runs between two of them finds the CPU's caches cold.
+            await asyncio.sleep(0)
         try:
             await self._send(start)
             await self._send({"type": "http.response.body", "body": reply.body})
@@ -167,7 +172,8 @@ class AsgiExchange(Exchange, Watched):
             await self._try(self._start(reply))
         else:
             self._start_sending()
-            self._last = reply.body if reply.stream is None else None
+            if reply.stream is None:
+                self._last = b"".join([*self.outbox.take(), reply.body])
             self.end()
             assert self._sender is not None
             await self._sender
