@@ -1,7 +1,7 @@
 """Run the endpoint on the request's own thread. Django and Flask build on this too."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, TypeVar, Unpack
@@ -119,9 +119,12 @@ class Body:
         self.stepper = stepper
         self.head = head
         self.before_work = ExitStack()  # Closed as the handler goes on.
-        self.around_work = ExitStack()  # Closed when it has ended.
+        self.after_work = ExitStack()  # Closed when it has ended.
+        # Each gives the handler back something that it had, for one step at a time: a body that
+        # is dropped half-read must leave nothing behind for the thread's next request.
+        self.surroundings: list[Callable[[], AbstractContextManager[None]]] = []
         if not stepper.done:
-            self.before_work.callback(self.around_work.enter_context, ThreadLocals().restored())
+            self.surroundings.append(ThreadLocals().restored)
         self._chunks = self._generate()
 
     def __iter__(self) -> Iterator[bytes]:
@@ -134,9 +137,8 @@ class Body:
         exchange, stepper = self.exchange, self.stepper
         if exchange.head is not None:
             yield self.head.body + b"".join(exchange.outbox.take())
-        self.before_work.close()
         while not stepper.done:
-            stepper.step()
+            self._step()
             chunk = b"".join(exchange.outbox.take())
             if chunk or (self.head.status == 200 and not stepper.done):
                 yield chunk or HEARTBEAT
@@ -146,11 +148,19 @@ class Body:
         while reply.stream is not None and (chunk := _next_chunk(reply.stream)):
             yield chunk
 
+    def _step(self) -> None:
+        self.before_work.close()
+        with ExitStack() as stack:
+            for surrounding in self.surroundings:
+                stack.enter_context(surrounding())
+            self.stepper.step()
+
     def finish(self) -> Reply:
         """Let the handler run to its end, on this thread."""
-        self.before_work.close()
-        with self.around_work:
-            return self.stepper.finish()
+        with self.after_work:
+            while not self.stepper.done:
+                self._step()
+        return self.stepper.result
 
     def abandon(self) -> None:
         """Unwind a handler whose response will never be read."""

@@ -1,7 +1,8 @@
 """A handler that streams pauses while the response goes out through the middleware."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,33 +19,61 @@ _SETTING = re.compile(r"^\s*(SET|RESET|DISCARD|USE)\b|\bset_config\(", re.IGNORE
 
 
 def pause(body: Body, session: Any) -> None:
-    body.around_work.callback(_release, body)
+    body.after_work.callback(_release, body)
     if body.stepper.done or body.exchange.gone:
         body.finish()
         return
     _paused().add(body)
-    for connection in connections.all(initialized_only=True):
+    made = connections._connections  # type: ignore[attr-defined]
+    for alias in [alias for alias in connections if hasattr(made, alias)]:
+        connection = connections[alias]
+        wrappers = connection.execute_wrappers.copy()
+        body.surroundings.append(partial(_lent, alias, connection, wrappers))
+        _guard_settings(body, connection)
         if connection.in_atomic_block:
-            _reserve(body, connection)
-            _reserve_session(body, session, connection.alias)
-        _keep_settings(body, connection)
+            _reserve(body, alias, connection)
+            _reserve_session(body, session, alias)
 
 
-def _after_handler(body: Body, action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    body.finish()
-    return action(*args, **kwargs)
+@contextmanager
+def _lent(alias: str, connection: Any, wrappers: list[Any]) -> Iterator[None]:
+    """Middleware may name the tenant by swapping a connection in, or by wrapping its queries."""
+    theirs, connections[alias] = connections[alias], connection
+    removed = [each for each in wrappers if each not in connection.execute_wrappers]
+    connection.execute_wrappers[:0] = removed
+    try:
+        yield
+    finally:
+        connections[alias] = theirs
+        del connection.execute_wrappers[: len(removed)]
 
 
-def _reserve(body: Body, connection: Any) -> None:
+def _guard_settings(body: Body, connection: Any) -> None:
+    """Or it names the tenant by a statement. Let the handler finish before the next such."""
+
+    def notice(execute: Callable[..., T], sql: Any, *rest: Any) -> T:
+        if _SETTING.search(str(sql)):
+            body.finish()
+        return execute(sql, *rest)
+
+    connection.execute_wrappers.insert(0, notice)  # Last, middleware expects to find its own.
+    body.before_work.callback(connection.execute_wrappers.remove, notice)
+
+
+def _reserve(body: Body, alias: str, connection: Any) -> None:
     """Let the handler finish first, if middleware turns to a connection that is in a transaction.
 
     Else a failing handler would roll the middleware's writes back, or the middleware would commit
     the handler's. Late events do less harm than that.
     """
-    alias = connection.alias
+
+    def unreserve() -> None:
+        if connections[alias] is stand_in:
+            connections[alias] = connection
+
     stand_in: Any = SimpleLazyObject(partial(_after_handler, body, lambda: connection))
     connections[alias] = stand_in
-    body.before_work.callback(connections.__setitem__, alias, connection)
+    body.before_work.callback(unreserve)
 
 
 def _reserve_session(body: Body, session: Any, alias: str) -> None:
@@ -54,24 +83,9 @@ def _reserve_session(body: Body, session: Any, alias: str) -> None:
         body.before_work.callback(delattr, session, "save")
 
 
-def _keep_settings(body: Body, connection: Any) -> None:
-    """Middleware may name the tenant to the database, by a statement or by a wrapper of queries."""
-    wrappers = connection.execute_wrappers
-    kept = wrappers.copy()
-
-    def notice(execute: Callable[..., T], sql: Any, *rest: Any) -> T:
-        if _SETTING.search(str(sql)):
-            body.finish()
-        return execute(sql, *rest)
-
-    def resume() -> None:
-        wrappers.remove(notice)
-        if removed := [each for each in kept if each not in wrappers]:
-            wrappers[:0] = removed
-            body.around_work.callback(wrappers.__delitem__, slice(len(removed)))
-
-    wrappers.insert(0, notice)  # Not last, where middleware expects to find its own.
-    body.before_work.callback(resume)
+def _after_handler(body: Body, action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    body.finish()
+    return action(*args, **kwargs)
 
 
 def _release(body: Body) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, TypeVar
 
-from flask import Flask, Request, Response, g, session
+from flask import Flask, Request, Response, current_app, g, session
 from flask.sessions import SecureCookieSessionInterface
 from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
@@ -148,6 +148,14 @@ class _Passed(Passed, Response):
     pass
 
 
+def _passed() -> Response:
+    if current_app.response_class is Response:
+        return _Passed()
+    response: Any = current_app.response_class()  # Else `make_response` would change its class.
+    response.mcp_passed = True
+    return response  # type: ignore[no-any-return]
+
+
 @lru_cache(1024)
 def _probe(guard: Any) -> Callable[..., Any]:
-    return decorate(lambda *args, **path_params: _Passed(), [guard])
+    return decorate(lambda *args, **path_params: _passed(), [guard])

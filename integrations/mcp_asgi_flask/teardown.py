@@ -27,7 +27,7 @@ class _Paused(Response):
         super().__init__(body, reply.status, reply.headers)
         self.body = body
         self.held: list[Callable[[], None]] = []
-        body.around_work.callback(self._tear_down)
+        body.after_work.callback(self._tear_down)
 
     def get_app_iter(self, environ: Any) -> Iterable[bytes]:
         self.sent = True

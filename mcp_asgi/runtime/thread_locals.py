@@ -7,6 +7,7 @@ that streams has only paused then, and would go on as nobody's, or as everybody'
 import _thread
 import gc
 import sys
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from greenlet import getcurrent
 
 from mcp_asgi.runtime.threads import gevent_active
 
+Values = dict[str, Any]
+
 _UNSET = object()
 
 
@@ -24,37 +27,49 @@ class ThreadLocals:
     """The values that this thread has now, in every `threading.local`."""
 
     def __init__(self) -> None:
-        self._kept = [(values, values.copy()) for values in _own_values() if values]
+        self._kept = [(kind, values, values.copy()) for kind, values in _own_values() if values]
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """Undo what has been changed since. Afterwards redo it, for the thread's next request."""
-        changes = [
-            (values, name, then, now)
-            for values, kept in self._kept
-            for name, then in kept.items()
-            if (now := values.get(name, _UNSET)) is not then
-        ]
-        for values, name, then, _ in changes:
-            values[name] = then
+        """Undo what others have changed. Afterwards redo it, for the thread's next request."""
+        theirs = []
+        for kind, values, kept in self._kept:
+            for name in _to_restore(kind, values, kept):
+                theirs.append((values, name, values.get(name, _UNSET)))
+                values[name] = kept[name]
         try:
             yield
         finally:
-            for values, name, _, now in changes:
-                values[name] = now
-                if now is _UNSET:
+            self._kept = [(kind, values, values.copy()) for kind, values, _ in self._kept]
+            for values, name, value in theirs:
+                values[name] = value
+                if value is _UNSET:
                     del values[name]
 
 
-def _own_values() -> Iterator[dict[str, Any]]:
+def _to_restore(kind: type, values: Values, kept: Values) -> list[str]:
+    """Not a connection or an ORM's session, which has been closed. Its owner will open another.
+
+    A subclass of `local` that held one keeps state about it too, so all of that stays as it is.
+    """
+    changed = [name for name, value in kept.items() if values.get(name, _UNSET) is not value]
+    plain = [name for name in changed if not _is_resource(type(kept[name]))]
+    return plain if plain == changed or kind is threading.local else []
+
+
+def _is_resource(kind: type) -> bool:
+    return hasattr(kind, "close") and (hasattr(kind, "commit") or hasattr(kind, "__exit__"))
+
+
+def _own_values() -> Iterator[tuple[type, Values]]:
     if gevent_active():
         found = sys.modules["gevent.local"].all_local_dicts_for_greenlet(getcurrent())
-        yield from (values for _, values in found)
+        yield from ((kind, values) for (kind, _), values in found)
         return
     for reference in _all_locals(len(sys.modules)):
         if (local := reference()) is not None:
             with suppress(Exception):  # A subclass's `__init__` runs, if it is new to this thread.
-                yield _thread._local.__getattribute__(local, "__dict__")
+                yield type(local), _thread._local.__getattribute__(local, "__dict__")
 
 
 @lru_cache(1)

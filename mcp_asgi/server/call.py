@@ -43,6 +43,7 @@ class Call(Job):
     reported: float = float("-inf")  # The last progress sent under its token.
     error: McpError | None = None  # What it ended with, even if that became a result.
     interview: Interview | None = None
+    meta_shared: bool = False  # Whether users' code has been given `_meta`, in a copy.
 
     @property
     def meta(self) -> Json:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Message
@@ -78,7 +79,10 @@ class Context:
     @property
     def meta(self) -> Json:
         """The request's `_meta`."""
-        return self._call.meta
+        call = self._call
+        if not call.meta_shared:  # A question stores the request, which must stay as it was sent.
+            call.params, call.meta_shared = replace(call.params, meta=dict(call.meta)), True
+        return call.params.meta  # type: ignore[return-value]
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. Reports that do not advance are dropped."""

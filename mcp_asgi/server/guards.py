@@ -22,6 +22,8 @@ class Passed:
     Few guards touch the response, so it is set up only once one does.
     """
 
+    mcp_passed = True
+
     def __init__(self) -> None:
         pass
 
@@ -34,7 +36,7 @@ class Passed:
 
 
 def require_passed(outcome: object) -> None:
-    if not isinstance(outcome, Passed):
+    if getattr(outcome, "mcp_passed", False) is not True:
         raise HostResponse(outcome)
 
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Raw
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, SchemaSerializer
+from pydantic_core import PydanticSerializationError, SchemaSerializer, to_json
 
 from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
@@ -29,8 +29,9 @@ class Output:
         self._validate = adapter.validator.validate_python
         nodes = [node for node, _ in schemas.walk(self.schema)]
         self._has_numbers = any(node.get("type") == "number" for node in nodes)
-        self._serializer = _showing_nan(adapter) if self._has_numbers else adapter.serializer
         self._has_untyped = any(map(_is_untyped, nodes))
+        self._shows_nan = self._has_numbers and not self._has_untyped and _can_rebuild(adapter)
+        self._serializer = _showing_nan(adapter) if self._shows_nan else adapter.serializer
         self._row_types = tuple(
             cls
             for cls in schemas.classes_in(adapter.core_schema)
@@ -50,8 +51,12 @@ class Output:
         if self._row_types or (self._has_untyped and "sqlalchemy.orm" in sys.modules):
             self._check_rows(value)
         data = self._serializer.to_json(value, by_alias=True, warnings="error", fallback=_fallback)
-        if self._has_numbers and (b"NaN" in data or b"Infinity" in data):
+        # Pydantic writes NaN and the infinities as null, which a number's schema forbids.
+        if self._shows_nan:
             _refuse_nan(data)
+        elif self._has_numbers and b"null" in data:
+            plain = self._serializer.to_python(value)
+            _refuse_nan(to_json(plain, serialize_unknown=True, bytes_mode="hex"))
         return data
 
     def _check_rows(self, value: Any) -> None:
@@ -71,8 +76,15 @@ class Output:
             self._check_rows(getattr(value, "__dict__", None))
 
 
+def _can_rebuild(adapter: TypeAdapter[Any]) -> bool:
+    """Shared definitions would lose their settings, and subclasses keep their own serializers."""
+    configs = (getattr(cls, "model_config", {}) for cls in schemas.classes_in(adapter.core_schema))
+    is_open = any(config.get("polymorphic_serialization") for config in configs)
+    return adapter.core_schema["type"] != "definitions" and not is_open
+
+
 def _showing_nan(adapter: TypeAdapter[Any]) -> SchemaSerializer:
-    """Pydantic would write NaN and the infinities as null, which a number's schema forbids."""
+    """A serializer that writes NaN as it is, which spares two more passes over the result."""
 
     def changed(config: Any) -> Any:
         own = config or {}
@@ -89,7 +101,8 @@ def _showing_nan(adapter: TypeAdapter[Any]) -> SchemaSerializer:
 
 def _refuse_nan(data: bytes) -> None:
     try:
-        msgspec.json.decode(data, type=Raw)
+        if b"NaN" in data or b"Infinity" in data:
+            msgspec.json.decode(data, type=Raw)
     except msgspec.DecodeError:
         raise ValueError("The result holds NaN or infinity, which JSON cannot.") from None
 

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 from django.http import HttpResponse
 from django.utils import translation
 
@@ -60,6 +60,11 @@ settings.configure(
 
 def use_database(headers, stack):
     """What middleware does to a connection, and undoes when the view returns."""
+    if tenant := headers.get("X-Swap"):
+        own = connections.create_connection("default")
+        own.tenant = tenant
+        stack.callback(connections.__setitem__, "default", connections["default"])
+        connections["default"] = own
     if before := headers.get("X-Atomic"):
         stack.enter_context(transaction.atomic())
         apps.get_model("auth.Group").objects.create(name=before)

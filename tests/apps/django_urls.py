@@ -95,6 +95,12 @@ def database_tenant(ctx: Context) -> str:
 
 
 @mcp.tool
+def connection_tenant(ctx: Context) -> str:
+    ctx.progress(1)
+    return getattr(connection, "tenant", "nobody")
+
+
+@mcp.tool
 def count(text: str) -> int:
     return Group.objects.filter(name=text).count()
 

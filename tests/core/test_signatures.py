@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 import jsonschema
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
 
 from mcp_asgi import Annotations, Context, Icon, Server
 from tests.core.support import call, rpc, tools
@@ -216,3 +217,23 @@ def test_nan_deep_in_a_result_is_not_passed_off_as_null():
         "result": [{"value": None} | rest]
     }
     assert all(call(mcp, "read", value=value)["isError"] for value in ("nan", "inf", "-inf"))
+
+
+Span = TypeAliasType("Span", datetime.timedelta)
+
+
+class Lap(Reading):
+    best: Span
+    worst: Span
+
+
+def test_a_models_json_settings_reach_types_that_it_uses_twice():
+    mcp, minute = Server("test"), datetime.timedelta(minutes=1)
+
+    @mcp.tool
+    def laps(value: str) -> list[Lap]:
+        return [Lap(value=float(value), best=minute, worst=minute)]
+
+    [lap] = call(mcp, "laps", value="1")["structuredContent"]["result"]
+    assert (lap["best"], lap["worst"]) == (60, 60)
+    assert call(mcp, "laps", value="nan")["isError"]
