@@ -127,12 +127,15 @@ def _create(path: Path) -> None:
     os.close(descriptor)
     try:
         connection = sqlite3.connect(draft, isolation_level=None)
+        connection.execute("PRAGMA synchronous = OFF")  # A request is waiting. Once will do.
         connection.executescript(_SCHEMA)
         # Cursors that clients kept from a deleted file must come before this one's entries.
         connection.execute(
             "INSERT INTO sqlite_sequence VALUES ('entries', ?)", (time.time_ns() // 1000,)
         )
         connection.close()
+        with open(draft, "rb+") as file:
+            os.fsync(file)
         with suppress(FileExistsError):
             os.link(draft, path)
     finally:

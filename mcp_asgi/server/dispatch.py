@@ -47,8 +47,11 @@ async def _settled(call: Call, method: Method) -> Json:
     server.watchdog.enter(call)
     call.caller.job = call
     try:
-        if server.deferred or server.unchecked or not server.serving:
+        if server.deferred:
             server.prepare()
+        server.serving = True
+        if server.unchecked:
+            server.check()
         try:
             return await method(call)
         except (Unanswered, BaseExceptionGroup, Exception):

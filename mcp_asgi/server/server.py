@@ -184,8 +184,6 @@ class Server:
 
     def prepare(self) -> None:
         _work_off(self.deferred)
-        self.serving = True
-        self.check()
 
     # Changing and combining
 
