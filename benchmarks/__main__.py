@@ -53,6 +53,7 @@ def prepare():
     if SERVER_CORE == LOAD_CORE:
         print("There is one core, so the load will compete with the server.", file=sys.stderr)
     os.sched_setaffinity(0, {LOAD_CORE})
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An import is not to include compiling.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are ended too.

@@ -182,4 +182,5 @@ class Group(NamedTuple):
     seconds: float
 
 
-GROUPS = {"goals": Group(GOALS, 5, 1), "wide": Group(WIDE, 3, 0.6), "soak": Group(SOAK, 1, 10)}
+# Many short rounds, since a shared machine's speed changes from second to second.
+GROUPS = {"goals": Group(GOALS, 15, 0.4), "wide": Group(WIDE, 7, 0.3), "soak": Group(SOAK, 1, 10)}
