@@ -80,7 +80,10 @@ class Item(ABC):
         """Raise unless the caller may use this item."""
         for guard in self.guards:
             await call.caller.check(guard, call)
-        if not call.caller.scopes.issuperset(self.scopes):
+        self.check_scopes(call.caller.scopes)
+
+    def check_scopes(self, granted: frozenset[str]) -> None:
+        if not granted.issuperset(self.scopes):
             raise InsufficientScope(self.scopes)
 
     @abstractmethod

@@ -6,6 +6,7 @@ request that brings the answer runs it again, as its own user, on whichever work
 
 import hashlib
 import logging
+import math
 import secrets
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
@@ -81,19 +82,17 @@ class Conversation(Struct):
 
     # Requests
 
-    async def request(self, message: Message, reported: float | None = None) -> bytes | None:
+    async def request(self, message: Message, reported: float = -math.inf) -> bytes | None:
         """Return the response, or None if a question went out in its place. Raise McpError.
 
         `reported` is the progress that earlier runs of a resumed call sent.
         """
         id, method, params = message.id, message.method, message.params
         call = Call(self.caller, self.server, id, method, params, self.session.version)
-        call.session = self.session.key
+        call.session, call.reported = self.session.key, reported
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
-        if reported is not None:
-            call.reported = reported
         self.began(call)
         own = _METHODS.get(method)
         result = await dispatch.dispatch(call, partial(own, self) if own else None)

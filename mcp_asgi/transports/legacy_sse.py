@@ -10,7 +10,7 @@ from msgspec import UNSET
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.protocol import jsonrpc, versions
-from mcp_asgi.protocol.errors import InsufficientScope, McpError
+from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Message, Params
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.server.items import Kind
@@ -114,9 +114,8 @@ def _check_scopes(endpoint: "Endpoint", exchange: Exchange, message: Message) ->
         return
     key = message.params.uri if kind == "resources" else message.params.name
     item = endpoint.server.catalog.own(kind, key) if key else None
-    # Guards speak first, and may be hiding the item.
-    if item and not item.guards and not exchange.caller.scopes.issuperset(item.scopes):
-        raise InsufficientScope(item.scopes)
+    if item and not item.guards:  # Guards speak first, and may be hiding the item.
+        item.check_scopes(exchange.caller.scopes)
 
 
 def _address(conversation: Conversation, id: jsonrpc.RequestId | None, method: str) -> Address:
