@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test test-all lint bench docs
 
 demo: $(VENV)/installed
 	$(BIN)/python -m examples.shop.demo
 
 test: $(VENV)/installed tests/node/node_modules
-	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
+
+test-all:
+	$(MAKE) test ARGS="--all $(ARGS)"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

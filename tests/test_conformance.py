@@ -5,13 +5,14 @@ import sys
 import pytest
 
 from tests.conformance import runner
+from tests.harness.matrix import mainly
 from tests.harness.processes import SERVERS, Process, free_port
 
 SCENARIOS = {"2026-07-28": 40, "2025-11-25": 33}
 
 
 @pytest.mark.parametrize("revision", SCENARIOS)
-@pytest.mark.parametrize("name", SERVERS)
+@pytest.mark.parametrize("name", mainly(SERVERS, "starlette", "flask"))
 def test_every_scenario_passes_without_a_warning(name, revision, tmp_path):
     port = free_port()
     command = [sys.executable, "-m", "tests.conformance.serve", name, str(port)]

@@ -21,6 +21,7 @@ from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.gateway.errors import UpstreamError
 from mcp_asgi.protocol.errors import INVALID_REQUEST, UNAVAILABLE, McpError
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.waiting import Signal, spawn
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.failures import Unexpected
@@ -31,8 +32,6 @@ Event = tuple[str, Any]  # Its kind is "progress", "log", "alive", or one that e
 LAST = ("question", "result", "error")
 Send = Callable[[Json], Awaitable[Json]]
 
-BEAT_SECONDS = 2.0
-PATIENCE_SECONDS = 10.0
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 _MODES = {"form": Ask(""), "url": Ask("", url="-")}
 
@@ -126,7 +125,7 @@ class Relay:
     def emit(self, kind: str, data: Any) -> None:
         if not self._leg:
             return self._deliver((kind, data))
-        seconds = PATIENCE_SECONDS + (kind != "alive") * self._seconds
+        seconds = timers.patience + (kind != "alive") * self._seconds
         log, entry = _log(self.ticket, self._leg), _encode((kind, data))
         return self._hub.post(log, entry, seconds, expendable=kind in ("progress", "log"))
 
@@ -169,7 +168,7 @@ class Relay:
 
 def post(hub: Hub, ticket: str, leg: int, answers: Json | None) -> None:
     """Send answers to a call that waits, wherever it is. None cancels it."""
-    hub.post(_log(ticket), _encode((leg, answers)), 2 * PATIENCE_SECONDS)
+    hub.post(_log(ticket), _encode((leg, answers)), 2 * timers.patience)
 
 
 async def resume(hub: Hub, ticket: str, leg: int, answers: Json) -> AsyncGenerator[Event, None]:
@@ -182,7 +181,7 @@ async def resume(hub: Hub, ticket: str, leg: int, answers: Json) -> AsyncGenerat
                 if entry is not None:
                     heard, ended = time.monotonic(), entry[0] in LAST
                     yield entry
-                elif time.monotonic() > heard + PATIENCE_SECONDS:
+                elif time.monotonic() > heard + timers.patience:
                     raise UpstreamError(
                         "The worker that held this call is gone. The call may have run in part."
                     )
@@ -202,7 +201,7 @@ async def _entries(hub: Hub, log: str) -> AsyncGenerator[Any, None]:
                 page = await hub.read(log, cursor)
             for cursor, data in page:  # noqa: B007
                 yield msgspec.json.decode(data)
-            if len(page) < PAGE and not await signal.wait(BEAT_SECONDS):
+            if len(page) < PAGE and not await signal.wait(timers.sign_of_life):
                 yield None
     finally:
         hub.unwatch(log, signal)

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
 from mcp_asgi.protocol.headers import Headers
+from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.transports.outbox import Outbox
 
 HEARTBEAT = b":\n\n"
-HEARTBEAT_SECONDS = 15.0
 # After an event, those that follow this closely share a packet, which costs more than they do.
 _GATHER_SECONDS = 0.01
 
@@ -150,7 +150,7 @@ class Exchange(ABC):
                 return
             if chunk:
                 await self._ended.wait(_GATHER_SECONDS)
-            elif not await outbox.signal.wait(HEARTBEAT_SECONDS) and beat:
+            elif not await outbox.signal.wait(timers.heartbeat) and beat:
                 yield beat
 
 

@@ -18,12 +18,9 @@ from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import McpError, ToolError, Unavailable
 from mcp_asgi.protocol.jsonrpc import RequestId
+from mcp_asgi.runtime import timers
 from mcp_asgi.server.failures import as_result
 from mcp_asgi.transports.streams import Stream
-
-_BEAT_SECONDS = 2
-_PATIENCE_SECONDS = 10
-_LOOK_SECONDS = 3  # Between looks at whether a question still waits.
 
 LOST = Unavailable("The server lost track of this call. It may or may not have completed.")
 _CANNOT_WAIT = ToolError("The server cannot keep a stream open to wait for an answer. Try again.")
@@ -65,7 +62,7 @@ class Line:
         self._lock = threading.Lock()
 
     def emit(self, data: bytes, is_progress: bool) -> None:
-        self._post(data, _PATIENCE_SECONDS, expendable=True)
+        self._post(data, timers.patience, expendable=True)
 
     def ask(self, data: bytes, seconds: float, question: tuple[str, str]) -> None:
         # Only through the log: by the time that the client sees it, all before it is stored.
@@ -78,13 +75,13 @@ class Line:
             self._post(data, None)
 
     def start(self) -> None:
-        self._post(b"", _PATIENCE_SECONDS)
+        self._post(b"", timers.patience)
 
     def beat(self) -> None:
         """Show that the call lives. The watchdog's thread calls this."""
         with self._lock:  # A beat must not follow the last message.
-            if self._last_post is not None and time.time() > self._last_post + _BEAT_SECONDS:
-                self._post(b"", _PATIENCE_SECONDS)
+            if self._last_post is not None and time.time() > self._last_post + timers.sign_of_life:
+                self._post(b"", timers.patience)
 
     def _post(
         self,
@@ -137,7 +134,7 @@ class Follower:
 
     def expect(self, address: Address) -> None:
         """Count on a call whose entries may not have been stored yet."""
-        due = time.time() + _PATIENCE_SECONDS
+        due = time.time() + timers.patience
         self.open[address.id] = Entry(address.id, address.method, address.count, b"", due)
 
     async def read(self) -> AsyncGenerator[Entry, None]:
@@ -155,7 +152,7 @@ class Follower:
             if len(page) < PAGE:
                 break
         now = time.time()
-        look = now > self._looked + _LOOK_SECONDS
+        look = now > self._looked + timers.question_check
         self._looked = now if look else self._looked
         for entry in list(self.open.values()):
             if error := await self._overdue(entry, now, look):
@@ -170,7 +167,7 @@ class Follower:
                 return NO_ANSWER
             if now > due or (look and field not in await self._hub.recall(key)):
                 # A worker has taken the answer. Unless it died just then, it will be heard from.
-                entry.question, entry.due = None, min(now, due) + _PATIENCE_SECONDS
+                entry.question, entry.due = None, min(now, due) + timers.patience
         return LOST if now > (entry.due or 0) else None
 
     def _ending(self, entry: Entry, error: McpError) -> list[Entry]:
@@ -192,5 +189,7 @@ class Follower:
         return endings
 
     async def wait(self, stream: Stream) -> bool:
-        waits = [min((each.due or 0) - time.time(), _LOOK_SECONDS) for each in self.open.values()]
+        waits = [
+            min((each.due or 0) - time.time(), timers.question_check) for each in self.open.values()
+        ]
         return await stream.wait(max(min(waits, default=float("inf")), 0) + 0.01)

@@ -2,27 +2,26 @@
 
 import asyncio
 import logging
+import math
 import socket
 import threading
 import time
 import weakref
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
 from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.threads import Daemon
 from mcp_asgi.runtime.waiting import Signal, soon, stepped
 from mcp_asgi.server import telemetry
 from mcp_asgi.transports import servers
-from mcp_asgi.transports.exchange import HEARTBEAT, HEARTBEAT_SECONDS, Chunks, Exchange
+from mcp_asgi.transports.exchange import HEARTBEAT, Chunks, Exchange
 
 logger = logging.getLogger("mcp_asgi")
 
-# A WSGI server shows a disconnect only on a later write, and until then the thread is held.
-_THREAD_HEARTBEAT_SECONDS = 1.0
 _PATROL_SECONDS = 0.5
-_STALL_SECONDS = 10
 _WARN_EVERY_SECONDS = 60
 
 
@@ -34,7 +33,7 @@ class NoRoom(Unavailable):
 class Stream:
     """The waiting side of a stream. Its generator yields b"" where a heartbeat is due."""
 
-    def __init__(self, lifetime: float, heartbeat: float = HEARTBEAT_SECONDS) -> None:
+    def __init__(self, lifetime: float, on_thread: bool = False) -> None:
         self.signal = Signal()
         self.lifetime = lifetime
         self.stopping = False
@@ -42,7 +41,8 @@ class Stream:
         # What a client that does not read holds up: a task, or a thread that writes to a socket.
         self.writer: asyncio.Task[object] | socket.socket | None = None
         self.writing_since: float | None = None
-        self._heartbeat = heartbeat
+        self.check_client: Callable[[], None] = lambda: None
+        self._heartbeat = timers.thread_heartbeat if on_thread else timers.heartbeat
         self.renew()
 
     def renew(self) -> None:
@@ -59,10 +59,10 @@ class Stream:
     @property
     def stalled(self) -> bool:
         """A stream ends between two writes, so it cannot end by itself while one is stuck."""
-        since, patience = self.writing_since, min(self.lifetime, _STALL_SECONDS)
+        since, patience = self.writing_since, min(self.lifetime, timers.stall)
         return since is not None and self.over and time.monotonic() > since + patience
 
-    async def wait(self, at_most: float = HEARTBEAT_SECONDS) -> bool:
+    async def wait(self, at_most: float = math.inf) -> bool:
         """Return True for news, and False when only time has passed."""
         left = self._deadline - time.monotonic()
         return await self.signal.wait(min(self._heartbeat, at_most, left if left > 0 else 1))
@@ -90,7 +90,9 @@ class _Streams:
 
     def open(self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False) -> Stream:
         threads = None if exchange.environ is None else servers.threads(exchange.environ)
-        stream = Stream(lifetime, _THREAD_HEARTBEAT_SECONDS if threads else HEARTBEAT_SECONDS)
+        stream = Stream(lifetime, on_thread=threads is not None)
+        if threads is not None and len(self._on_threads) >= _share(threads, for_call):
+            self._release_abandoned()
         with self._lock:
             first = not self._open
             full = len(self._open) >= cap
@@ -104,10 +106,18 @@ class _Streams:
             raise NoRoom
         if exchange.environ is not None:
             stream.writer = servers.socket_of(exchange.environ)
+            stream.check_client = exchange.look
         exchange.when_gone(stream.leave)
         if first:
             self._daemon.wake()
         return stream
+
+    def _release_abandoned(self) -> None:
+        """On WSGI a stream notices that its client has gone only two heartbeats later."""
+        for stream in filter(None, [reference() for reference in list(self._on_threads)]):
+            stream.check_client()
+            if stream.gone:
+                self.release(stream)
 
     def release(self, stream: Stream) -> None:
         self._forget(weakref.ref(stream))

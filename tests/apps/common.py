@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import enum
+import json
 import os
 import threading
 import time
@@ -30,9 +31,11 @@ from mcp_asgi import (
     ToolResult,
     mcp_header,
 )
+from mcp_asgi.runtime import timers
 
 FOLDER = Path(os.environ["SITE_FOLDER"])
 BACKPLANE = os.environ.get("SITE_BACKPLANE")
+vars(timers).update(json.loads(os.environ.get("SITE_TIMERS", "{}")))
 
 mcp = Server("site", backplane=BACKPLANE, instructions="Be kind.")
 strict = Server("strict", backplane=BACKPLANE, question_timeout=1, max_calls=3, page_size=2)
@@ -42,7 +45,7 @@ slow = Server("slow", backplane=BACKPLANE)
 
 @slow.middleware
 async def hold_up(ctx):
-    await asyncio.sleep(11 * (ctx.method == "tools/call"))  # Longer than a stream's patience.
+    await asyncio.sleep((timers.patience + 1) * (ctx.method == "tools/call"))
     yield
 
 

@@ -13,8 +13,9 @@ import pytest
 from redis import Redis
 
 from tests.harness import processes
+from tests.harness.matrix import extra
 from tests.harness.processes import eventually
-from tests.harness.sites import PROGRESS, Site, tag
+from tests.harness.sites import PROGRESS, SHORT_TIMERS, Site, tag
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept
 
 OLD = "2025-11-25"
@@ -41,7 +42,7 @@ def start_gated(wire, gate, url=None):
 
 
 def test_a_worker_killed_in_mid_stream(backplane):
-    with Site("flask", workers=2, **backplane) as site:
+    with Site("flask", workers=2, **backplane, **SHORT_TIMERS) as site:
         doomed, survivor = site.workers
         gates, session, legacy = (
             (tag(), tag()),
@@ -83,8 +84,15 @@ def works(site, era):
     return None
 
 
-@pytest.mark.parametrize("host", ["starlette", "django-wsgi"])
-@pytest.mark.parametrize("fault", ["restarted", "frozen"])
+@pytest.mark.parametrize(
+    ("host", "fault"),
+    [
+        ("starlette", "frozen"),
+        ("django-wsgi", "restarted"),
+        extra("starlette", "restarted"),
+        extra("django-wsgi", "frozen"),
+    ],
+)
 def test_redis_goes_away_and_comes_back(host, fault):
     listen = {"notifications": {"resourceSubscriptions": ["orders://1"]}}
     with processes.redis() as redis, Site(host, SITE_BACKPLANE=redis.url) as site:
@@ -185,12 +193,12 @@ def test_a_rolling_restart_under_load(backplane):
 
 
 def test_a_call_that_is_held_up_before_its_handler_is_not_reported_lost():
-    with Site("asgi") as site:
+    with Site("asgi", **SHORT_TIMERS) as site:
         assert site.wire("sse", path="/slow").value("add", a=1) == 2
 
 
 def test_a_question_that_vanishes_with_its_worker_is_reported():
-    with processes.redis() as redis, Site("asgi", SITE_BACKPLANE=redis.url) as site:
+    with processes.redis() as redis, Site("asgi", SITE_BACKPLANE=redis.url, **SHORT_TIMERS) as site:
         events = site.wire(OLD).start("tools/call", name="refund", arguments={"tag": "x"})
         assert events.next()["method"] == "elicitation/create"
         with Redis.from_url(redis.url) as connection:  # As if one took it, and then died.

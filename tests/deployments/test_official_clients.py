@@ -12,16 +12,21 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness import processes
+from tests.harness.matrix import mainly
 from tests.harness.sites import HOSTS, Site
 
 SEEN = {"users": ["bob"], "workers": 2, "progress": [1, 2, 3], "sure": True, "updated": True}
-SETUPS = [(host, backplane) for host in HOSTS for backplane in ("embedded", "redis")]
+SETUPS = mainly(
+    [f"{host} {backplane}" for host in HOSTS for backplane in ("embedded", "redis")],
+    "fastapi redis",
+    "django-wsgi embedded",
+)
 modes = pytest.mark.parametrize("mode", ["modern", "session", "sse"])
 
 
-@pytest.fixture(scope="module", params=SETUPS, ids="-".join)
+@pytest.fixture(scope="module", params=SETUPS)
 def proxied(request):
-    host, backplane = request.param
+    host, backplane = request.param.split()
     with ExitStack() as stack:
         env = {}
         if backplane == "redis":

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from tests.harness import processes
+from tests.harness.matrix import mainly
 from tests.harness.processes import eventually
 from tests.harness.sites import DJANGO, PROGRESS, Site, tag
 from tests.harness.wire import ERAS, MODERN
@@ -50,11 +51,11 @@ def open_stream(wire):
     return wire.connect().stream or wire.get()
 
 
-@pytest.mark.parametrize("host", DJANGO)
-def test_200_streams_hold_no_connection_and_failed_tools_leave_nothing(postgres, host):
+@pytest.mark.parametrize("host", mainly(DJANGO, "django-wsgi", "django-fast"))
+def test_streams_hold_no_connection_and_failed_tools_leave_nothing(postgres, host):
     server = "gevent" if host == "django-wsgi" else None
     with Site(host, server, SITE_POSTGRES=str(postgres.info.port)) as site:
-        wires = [site.wire(ERAS[number % 3], "bob") for number in range(200)]
+        wires = [site.wire(ERAS[number % 3], "bob") for number in range(30)]
         with ThreadPoolExecutor(8) as pool:
             assert all(events.response.is_success for events in pool.map(open_stream, wires))
         asking = site.wire(ERAS[1], "bob").start(

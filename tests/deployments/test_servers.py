@@ -1,14 +1,14 @@
 """Standing streams and shutdown, on each kind of web server."""
 
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
+from tests.harness.matrix import extra, mainly
 from tests.harness.processes import eventually, serve
-from tests.harness.sites import PROGRESS, Site, tag
+from tests.harness.sites import PROGRESS, SHORT_TIMERS, Site, tag
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept, text
 
 OLD = "2025-11-25"
@@ -30,11 +30,11 @@ def hold_stream(wire):
     ("host", "server"),
     [
         ("starlette", "uvicorn"),
-        ("django-asgi", "uvicorn"),
+        extra("django-asgi", "uvicorn"),
         ("django-fast", "uvicorn"),
         ("asgi", "granian"),
-        ("django-asgi", "granian"),
-        ("asgi", "gunicorn-asgi"),
+        extra("django-asgi", "granian"),
+        extra("asgi", "gunicorn-asgi"),
         ("flask", "gthread"),
         ("django-wsgi", "gevent"),
     ],
@@ -171,7 +171,15 @@ def test_script_name(host):
         assert wire.messages_url.startswith(site.url + "/app/open/messages?")
 
 
-@pytest.mark.parametrize("host", ["asgi", "starlette", "fastapi", "django-asgi", "django-fast"])
+@pytest.mark.parametrize(
+    "host",
+    mainly(
+        ["asgi", "starlette", "fastapi", "django-asgi", "django-fast"],
+        "asgi",
+        "fastapi",
+        "django-fast",
+    ),
+)
 def test_root_path(host):
     with Site(host, None, "--root-path", "/app") as site:
         wire = site.wire("sse", path="/nested/mcp")
@@ -183,13 +191,14 @@ def test_root_path(host):
 
 
 def test_a_quiet_stream_gets_heartbeats():
-    with Site("starlette") as on_loop, Site("wsgi") as on_thread:
+    with Site("starlette", **SHORT_TIMERS) as on_loop, Site("wsgi") as on_thread:
         quiet = [hold_stream(site.wire(era)) for era in ERAS for site in (on_loop, on_thread)]
         call = {"name": "gated", "arguments": {"gate": tag()}, "_meta": PROGRESS}
         quiet.append(on_loop.wire().start("tools/call", **call))
-        time.sleep(1)
         before = [events.heartbeats for events in quiet]
-        eventually(lambda: all(e.heartbeats > n for e, n in zip(quiet, before, strict=True)), 20)
+        eventually(
+            lambda: all(e.heartbeats > n + 1 for e, n in zip(quiet, before, strict=True)), 20
+        )
 
 
 def test_the_cap_on_streams():
@@ -199,3 +208,11 @@ def test_the_cap_on_streams():
         assert "max_streams=" in site.log
         first.close()
         eventually(lambda: not isinstance(hold_stream(site.wire(path="/few")), int))
+
+
+def test_streams_whose_clients_have_gone_make_room_at_once():
+    with Site("flask", "gthread-4") as site:
+        for _ in range(10):
+            events = hold_stream(site.wire("sse"))
+            assert not isinstance(events, int)
+            events.close()

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from examples.shop.demo import listen
 from tests.examples.demo import Demo
+from tests.harness.matrix import extra
 from tests.harness.processes import ROOT
 
 
@@ -25,7 +26,7 @@ async def call_as_configured(configuration):
             return (await client.call_tool("my_account")).structured_content
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, extra(signal.SIGTERM)])
 def test_it_calls_prints_serves_and_cleans_up(tmp_path, stop):
     with Demo(TMPDIR=str(tmp_path), DJANGO_SETTINGS_MODULE="another.project") as demo:
         assert demo.answer["username"] == "customer"

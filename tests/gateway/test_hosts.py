@@ -3,6 +3,7 @@
 import pytest
 
 from tests.gateway.support import BOTH, SAMPLE, alive
+from tests.harness.matrix import extra
 from tests.harness.processes import eventually, serve
 from tests.harness.wire import Wire, accept, text
 
@@ -10,7 +11,7 @@ ANSWERS = (accept(name="Ann"), SAMPLE)
 
 
 @pytest.mark.parametrize(
-    ("app", "server"), [("flask", "gthread"), ("flask", "gevent"), ("fastapi", "uvicorn")]
+    ("app", "server"), [extra("flask", "gthread"), ("flask", "gevent"), ("fastapi", "uvicorn")]
 )
 def test_upstreams_work_and_end_with_the_server(app, server):
     with serve(server, f"tests.gateway.hosts:{app}") as process:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from mcp.server.mcpserver import Context
 
-from mcp_asgi.gateway import relay
+from mcp_asgi.runtime import timers
 from tests.gateway.support import BOTH, SAMPLE, including, new_server
 from tests.gateway.upstreams import Name, sdk_server
 from tests.harness.processes import eventually
@@ -108,8 +108,8 @@ def strangers(front, upstream):
 
 
 def test_an_answer_whose_worker_is_gone(front, monkeypatch):
-    monkeypatch.setattr(relay, "PATIENCE_SECONDS", 0.2)
-    monkeypatch.setattr(relay, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(timers, "patience", 0.2)
+    monkeypatch.setattr(timers, "sign_of_life", 0.1)
     upstream = sdk_server()
     one, other = strangers(front, upstream)
     result = one_round(other, "interview", one_round(one, "interview"), accept(name="Ann"))

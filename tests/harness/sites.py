@@ -1,5 +1,6 @@
 """Start the test site of a host, and talk to it as one of its users."""
 
+import json
 import secrets
 import tempfile
 from contextlib import ExitStack
@@ -24,6 +25,11 @@ HOSTS = list(APPS)
 DJANGO = [host for host in HOSTS if host.startswith("django")]
 FRAMEWORKS = HOSTS[2:]
 PROGRESS = {"progressToken": "p"}
+SHORT_TIMERS = {
+    "SITE_TIMERS": json.dumps(
+        {"heartbeat": 0.2, "sign_of_life": 0.2, "patience": 2, "question_check": 0.3}
+    )
+}
 
 
 def tag():
@@ -38,18 +44,22 @@ class Site(ExitStack):
         self.host = host
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.env = {"SITE_FOLDER": str(self.folder), "TMPDIR": str(self.folder)} | env
-        command = (server or processes.SERVERS[host], f"tests.apps.{APPS[host]}", *extra)
+        self._log_starts = [0] * workers
         self.workers = []
         self.clients = self.enter_context(ExitStack())
         self._cookies = {}
         try:
             for _ in range(workers):
-                self.workers.append(self.enter_context(processes.serve(*command, env=self.env)))
+                self.workers.append(self.enter_context(self._start_worker(server, extra)))
                 self.wait_for(self.workers[-1])
         except BaseException:
             self.close()
             raise
         self.url = self.workers[0].url
+
+    def _start_worker(self, server, extra):
+        app = f"tests.apps.{APPS[self.host]}"
+        return processes.serve(server or processes.SERVERS[self.host], app, *extra, env=self.env)
 
     def wait_for(self, worker):
         """gunicorn listens before its worker has loaded the app."""
@@ -73,7 +83,12 @@ class Site(ExitStack):
 
     @property
     def log(self):
-        return "".join(worker.log for worker in self.workers)
+        """What the workers have logged since `clear_log`."""
+        parts = zip(self.workers, self._log_starts, strict=True)
+        return "".join(worker.log[start:] for worker, start in parts)
+
+    def clear_log(self):
+        self._log_starts = [len(worker.log) for worker in self.workers]
 
     def journal(self, start):
         """What the handlers noted under a tag, without the tag."""

@@ -32,6 +32,7 @@ def subscribe(wire, *uris):
 
 
 @pytest.mark.parametrize("tool", ["touch", "touch_async"])
+@pytest.mark.contract
 def test_an_update_reaches_its_subscribers_alone(site, era, tool):
     uri, other = an_order(), site.wire(worker=1)
     events = subscribe(site.wire(era), uri)
@@ -95,6 +96,7 @@ def subscribe_to_tools(wire):
     return events
 
 
+@pytest.mark.contract
 def test_the_get_stream_resumes_on_another_worker(site):
     wire, uris = site.wire(OLD), [an_order() for _ in range(3)]
     events = subscribe(wire, *uris)
@@ -123,6 +125,7 @@ def status_of(wire):
     return 200
 
 
+@pytest.mark.contract
 def test_delete_ends_a_session_on_every_worker(site):
     wire, other = site.wire(OLD).connect(), site.wire(OLD, worker=1).connect()
     other.session = wire.session
@@ -133,6 +136,7 @@ def test_delete_ends_a_session_on_every_worker(site):
 
 
 @pytest.mark.parametrize("era", [OLD, "sse"])
+@pytest.mark.contract
 def test_a_session_belongs_to_its_user_and_its_mount(site, era):
     own = site.wire(era, "bob", "/t/a/mcp").connect()
 
@@ -157,6 +161,7 @@ def test_a_malformed_or_altered_session_id_is_not_found(site):
         assert status_of(wire) == 404
 
 
+@pytest.mark.contract
 def test_identify_covers_a_home_made_login(site):
     wire = site.wire(OLD, path="/keyed", headers={"X-Key": "one"})
     assert status_of(wire) == 200
@@ -164,6 +169,7 @@ def test_identify_covers_a_home_made_login(site):
     assert status_of(wire) == 404
 
 
+@pytest.mark.contract
 def test_each_handler_sees_its_own_request(site, era):
     wire = site.wire(era, "bob")
     for value in ("first", "second"):

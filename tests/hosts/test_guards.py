@@ -43,6 +43,7 @@ def uses(host, guard):
 
 
 @everyone
+@pytest.mark.contract
 def test_on_the_mount(site, era, user):
     for guard in GUARDS[site.host]:
         mark, wire = tag(), site.wire(era, user, f"/guarded/{guard}")
@@ -54,6 +55,7 @@ def test_on_the_mount(site, era, user):
 
 
 @everyone
+@pytest.mark.contract
 def test_on_handlers(site, era, user):
     wire = site.wire(era, user, "/open")
     for guard in GUARDS[site.host]:
@@ -70,6 +72,7 @@ def test_on_handlers(site, era, user):
 
 
 @everyone
+@pytest.mark.contract
 def test_guards_hide_items_and_cover_subscriptions(site, user):
     wire, old = site.wire(MODERN, user, "/open"), site.wire("2025-11-25", user, "/open")
     lists = [wire.request(f"{kind}/list") for kind in ("tools", "prompts", "resources/templates")]

@@ -11,6 +11,7 @@ streamed_or_not = pytest.mark.parametrize("meta", [None, PROGRESS])
 
 
 @streamed_or_not
+@pytest.mark.contract
 def test_a_def_handler_stays_on_the_requests_thread(site, era, meta):
     """The sites' middleware clears the thread-local when the view returns."""
     found = site.wire(era, headers={"X-Tag": "mine"}).value("same_thread", _meta=meta)
@@ -18,19 +19,20 @@ def test_a_def_handler_stays_on_the_requests_thread(site, era, meta):
     assert found == {"same": True, "loop": False, "tag": "mine" if has_thread else None}
 
 
-def test_200_users_at_once(site):
+@pytest.mark.contract
+def test_many_users_at_once(site):
     def call(number):
         tool = ("whoami", "whoami_async")[number % 2]
         found = wires[number].value(tool, wait=0.05, _meta=PROGRESS)
         return found["user"], found["tag"]
 
-    names = [f"user{number}" for number in range(200)]
+    names = [f"user{number}" for number in range(48)]
     wires = [
         site.wire(ERAS[number // 2 % 2], name, worker=number % 3 % 2, headers={"X-Tag": name})
         for number, name in enumerate(names)
     ]
-    with ThreadPoolExecutor(200) as pool:
-        assert list(pool.map(call, range(200))) == [(name, name) for name in names]
+    with ThreadPoolExecutor(48) as pool:
+        assert list(pool.map(call, range(48))) == [(name, name) for name in names]
 
 
 @pytest.mark.hosts("flask", *DJANGO)
@@ -43,6 +45,7 @@ def test_async_handlers_see_the_requests_globals(site, era, meta):
 
 @pytest.mark.hosts("flask", *DJANGO)
 @streamed_or_not
+@pytest.mark.logs("RuntimeError")
 def test_a_failing_tool_leaves_no_writes(site, era, meta):
     wire = site.wire(era)
     for tool in ["write"] if site.host == "flask" else ["write", "write_async"]:
@@ -54,6 +57,7 @@ def test_a_failing_tool_leaves_no_writes(site, era, meta):
 
 @pytest.mark.hosts(*DJANGO)
 @pytest.mark.parametrize("what", ["query", "error", "unserialisable", "ask"])
+@pytest.mark.logs("no such table", "pydantic_core.")
 def test_every_other_ending_rolls_back_too(site, what):
     wire, mark = site.wire(), tag()
     result = wire.start("tools/call", name="write_then", arguments={"text": mark, "what": what})

@@ -24,6 +24,7 @@ def retry(wire, first, name="refund", **arguments):
     return wire.request("tools/call", name=name, arguments=arguments, **state)
 
 
+@pytest.mark.contract
 def test_the_body_of_a_declarative_handler_runs_once(site, era):
     wire, mark = site.wire(era, "bob"), tag()
     result = wire.value("refund", tag=mark, answers=[accept(yes=True)])
@@ -47,6 +48,7 @@ def test_a_client_cannot_pass_the_answer_as_an_argument(site):
 
 
 @pytest.mark.parametrize("meta", [None, PROGRESS])
+@pytest.mark.contract
 def test_questions_in_turn_with_except_exception_around_them(site, era, meta):
     answers = [accept(name="Ada"), accept(value=True)]
     assert site.wire(era).value("survey", answers=answers, _meta=meta) == "Ada True"
@@ -102,6 +104,7 @@ def test_a_client_without_the_capability(site):
         assert wire.value("refund", tag=tag(), answers=[accept(yes=False)])["sure"] is False
 
 
+@pytest.mark.contract
 def test_state_is_good_for_one_user_one_mount_and_one_call(site):
     mark = tag()
     first = ask(site.wire(user="bob", path="/t/a/mcp"), mark)[1]["result"]
@@ -129,7 +132,6 @@ def test_an_answer_counts_only_for_the_question_that_was_asked(site):
     assert question["params"]["message"] == "Pay 999?"
 
 
-@pytest.mark.hosts("asgi")
 def test_state_expires(site):
     wire = site.wire(path="/strict")
     first = ask(wire, "x")[1]["result"]
@@ -139,6 +141,7 @@ def test_state_expires(site):
 
 
 @older
+@pytest.mark.contract
 def test_the_answer_may_reach_another_worker_and_counts_once(site, era):
     wire, mark = site.wire(era, "bob"), tag()
     events, question = ask(wire, mark)
@@ -151,6 +154,7 @@ def test_the_answer_may_reach_another_worker_and_counts_once(site, era):
 
 
 @older
+@pytest.mark.contract
 def test_another_user_cannot_answer(site, era):
     bob, mark = site.wire(era, "bob"), tag()
     _, question = ask(bob, mark)

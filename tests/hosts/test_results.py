@@ -85,6 +85,7 @@ def test_blocks_that_an_older_client_does_not_know(site):
     assert kinds("sse") == ["resource", "text"]
 
 
+@pytest.mark.logs("pydantic_core.", "UnicodeEncodeError", "NaN or infinity")
 def test_what_json_cannot_carry(site, era):
     wire = site.wire(era)
     for kind in ("object", "surrogate", "nested surrogate", "bytes"):
@@ -102,6 +103,8 @@ def test_line_breaks_of_every_kind_are_escaped(site):
 
 
 @pytest.mark.parametrize("meta", [None, PROGRESS])
+@pytest.mark.contract
+@pytest.mark.logs("postgres://user:secret@db")
 def test_unexpected_errors_go_to_the_log_alone(site, era, meta):
     wire = site.wire(era)
     assert error_of(wire.call("fail", how="expected", _meta=meta)) == "Out of stock."
@@ -113,6 +116,7 @@ def test_unexpected_errors_go_to_the_log_alone(site, era, meta):
 
 
 @pytest.mark.hosts("flask", *DJANGO)
+@pytest.mark.logs("Declare a pydantic model")
 def test_orm_objects_are_read_through_a_type_or_refused(site):
     wire = site.wire(user="bob")
     assert wire.value("row") in ({"username": "bob"}, {"text": "hello"})

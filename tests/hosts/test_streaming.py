@@ -29,6 +29,7 @@ def hang_up_on_quiet_call(site, wire, tool, gate):
 
 
 @both_kinds
+@pytest.mark.contract
 def test_events_arrive_as_they_are_sent(site, era, tool):
     wire, gate = site.wire(era), tag()
     events = start(wire, tool, gate)
@@ -49,6 +50,7 @@ def test_an_async_handler_under_a_flask_decorator_streams_and_stops(site):
     site.wait_until(cancelled, "stopped")
 
 
+@pytest.mark.contract
 def test_a_handler_that_stays_quiet_gets_json(site):
     events = site.wire().start("tools/call", name="whoami", _meta=PROGRESS)
     assert events.response.headers["content-type"] == "application/json"
@@ -81,6 +83,7 @@ def elsewhere(site, wire):
 
 
 @both_kinds
+@pytest.mark.contract
 def test_a_disconnect_cancels_in_2026(site, tool):
     gate = tag()
     start(site.wire(), tool, gate).close()
@@ -88,6 +91,7 @@ def test_a_disconnect_cancels_in_2026(site, tool):
 
 
 @both_kinds
+@pytest.mark.contract
 def test_a_disconnect_cancels_a_quiet_call_too(site, tool):
     gate = tag()
     hang_up_on_quiet_call(site, site.wire(), tool, gate)
@@ -95,6 +99,7 @@ def test_a_disconnect_cancels_a_quiet_call_too(site, tool):
 
 
 @both_kinds
+@pytest.mark.contract
 def test_a_disconnect_does_not_cancel_in_2025(site, tool):
     gate = tag()
     hang_up_on_quiet_call(site, site.wire(OLD), tool, gate)
@@ -105,6 +110,7 @@ def test_a_disconnect_does_not_cancel_in_2025(site, tool):
 
 @both_kinds
 @pytest.mark.parametrize("era", [OLD, "sse"])
+@pytest.mark.contract
 def test_a_cancellation_reaches_the_worker_that_runs_the_call(site, era, tool):
     wire, gate = site.wire(era), tag()
     events = start(wire, tool, gate)
@@ -134,6 +140,7 @@ def test_timeouts(site, era, tool):
 
 
 @both_kinds
+@pytest.mark.contract
 def test_resuming_on_another_worker(site, tool):
     wire, gate = site.wire(OLD), tag()
     broken = start(wire, tool, gate)
@@ -176,6 +183,7 @@ def test_a_flood_of_progress_is_thinned_and_the_result_arrives(site, era):
     assert (len(reports) < 4000, reports[-1]) == (True, 5000)
 
 
+@pytest.mark.contract
 def test_a_legacy_post_is_accepted_at_once_and_does_not_hold_up_the_next(site):
     wire, gate = site.wire("sse"), tag()
     message = wire.connect().message("tools/call", name="gated", arguments={"gate": gate})

@@ -12,12 +12,16 @@ from mcp import Client
 from mcp.client.oauth import BrowserAuth
 from mcp.client.sse import sse_client
 
+from tests.harness.matrix import mainly
 from tests.harness.processes import SERVERS, Process, free_port, nginx, server_command
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire
 from tests.oauth.issuer import Issuer, new_key
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
-PROXIED = ("fastapi", "flask", "django-wsgi", "django-fast")
+PROXIED = [f"{host} proxied" for host in ("fastapi", "flask", "django-wsgi", "django-fast")]
+SITES = mainly(
+    [*SERVERS, *PROXIED], "wsgi", "starlette", "django-wsgi", "django-fast", *PROXIED[:2]
+)
 every_era = pytest.mark.parametrize("era", ERAS)
 
 
@@ -36,7 +40,7 @@ class Site:
             return wire.value("count")
 
 
-@pytest.fixture(scope="module", params=[*SERVERS, *(f"{host} proxied" for host in PROXIED)])
+@pytest.fixture(scope="module", params=SITES)
 def site(request, tmp_path_factory):
     host, _, proxied = request.param.partition(" ")
     port = free_port()
