@@ -124,4 +124,7 @@ async def serve_bare(endpoint: Endpoint, exchange: Exchange) -> Reply:
             await caller.check(guard, Job(caller))
     except Exception as problem:
         return await endpoint.refuse(exchange, problem)
-    return await endpoint.handle(exchange)
+    reply = await endpoint.handle(exchange)
+    if caller.failure is not None or caller.waiting:  # There is no host, and so no commit to await.
+        await caller.finish()
+    return reply

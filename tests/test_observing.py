@@ -39,7 +39,7 @@ def mcp():
     def crash() -> None:
         raise ValueError("boom")
 
-    @mcp.tool
+    @mcp.tool(rerun=True)
     def confirm(ctx: Context, password: str = "") -> bool:
         return ctx.elicit("Sure?", Confirm).yes
 

@@ -35,7 +35,7 @@ def add(a: int, b: int, ctx: Context) -> int:
     return a + b
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 async def ship(ctx: Context) -> str:
     address = ctx.elicit("Where to?", Address)
     if not ctx.elicit("Sure?", Confirm).yes:
@@ -227,7 +227,7 @@ mcp = Server("shop")
 urlpatterns = mcp_urls(mcp, auth=login_required)
 VERSIONS = ("2026-07-28", "2025-11-25")
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def join(ctx: Context) -> str:
     ctx.progress(1)
     ctx.elicit("Sure?", Confirm)

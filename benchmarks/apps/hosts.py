@@ -240,7 +240,7 @@ class Django:
 
     def application(self):
         if self.kind == "django-wsgi":
-            from django.core.wsgi import get_wsgi_application
+            from mcp_asgi_django import get_wsgi_application
 
             return get_wsgi_application()
         if self.kind == "django-fast":

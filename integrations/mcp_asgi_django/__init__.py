@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from mcp_asgi_django.asgi import get_asgi_application
 from mcp_asgi_django.urls import mcp_urls
+from mcp_asgi_django.wsgi import get_wsgi_application
 
 if TYPE_CHECKING:
     from mcp_asgi_django.views import expose
 
-__all__ = ["expose", "get_asgi_application", "mcp_urls"]
+__all__ = ["expose", "get_asgi_application", "get_wsgi_application", "mcp_urls"]
 
 if not TYPE_CHECKING:
 

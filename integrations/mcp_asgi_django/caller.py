@@ -21,7 +21,7 @@ from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
-from mcp_asgi_django import rest
+from mcp_asgi_django import orm, rest
 from mcp_asgi_django.users import set_user
 
 T = TypeVar("T")
@@ -32,20 +32,15 @@ class DjangoCaller(Caller):
 
     vouched = False  # Whether `log_in` gave the user.
     cookies: SimpleCookie | None = None  # For the response.
-    _key_sent: str | None = None
+    server_loop: asyncio.AbstractEventLoop | None = None  # Set on ASGI.
+    has_hooks = True
 
-    def __init__(
-        self,
-        request: HttpRequest,
-        path_params: Mapping[str, Any],
-        loop: asyncio.AbstractEventLoop | None = None,
-    ) -> None:
+    def __init__(self, request: HttpRequest, path_params: Mapping[str, Any]) -> None:
         self.request = request
         self.path_params = path_params
-        self._loop = loop
 
     @property
-    def user(self) -> Any:
+    def host_user(self) -> Any:
         return getattr(self.request, "user", None)
 
     def log_in(self, user: Any) -> None:
@@ -60,21 +55,21 @@ class DjangoCaller(Caller):
     def session(self) -> Any:
         return getattr(self.request, "session", None)
 
-    def note_answered(self) -> None:
-        super().note_answered()
-        self._key_sent = getattr(self.session, "session_key", None)
+    def session_needs_cookie(self) -> bool:
+        clients_key = self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)
+        in_cookie = settings.SESSION_ENGINE.endswith(".signed_cookies")
+        return in_cookie or clients_key is None or clients_key != self.session.session_key
 
-    def save_session(self) -> bool:
-        # A session that was new and written to got its key, and its cookie, with the headers.
-        new = self._key_sent is None and bool(self._session_sent)
-        same = self._key_sent is not None and self._key_sent == self.session.session_key
-        if settings.SESSION_ENGINE.endswith(".signed_cookies") or not (new or same):
-            return False
-        self.session.save()
-        return True
+    def release_connections(self) -> None:
+        for connection in connections.all(initialized_only=True):
+            if not connection.in_atomic_block:
+                connection.close()
+
+    def refuse_orm(self) -> None:
+        orm.refuse_outside_requests()
 
     def loop(self) -> asyncio.AbstractEventLoop:
-        return self._loop or super().loop()
+        return self.server_loop or super().loop()
 
     def unpack(self) -> None:
         # Django keeps the language, time zone and URLconf in locals that are tied to a thread.
@@ -93,7 +88,8 @@ class DjangoCaller(Caller):
         atomic = [
             alias
             for alias, database in connections.settings.items()
-            if database["ATOMIC_REQUESTS"] and alias not in exempt
+            if alias not in exempt
+            and (database["ATOMIC_REQUESTS"] or (signature.reruns and _is_real(database)))
         ]
         if not atomic:
             return super().around(signature, work)
@@ -122,6 +118,11 @@ class DjangoCaller(Caller):
         if isinstance(outcome, Exception) and (refusal := rest.explain(outcome)):
             return self.http_error(*refusal)
         return None
+
+
+def _is_real(database: Mapping[str, Any]) -> bool:
+    """A project that has no database still has an entry for one."""
+    return bool(database["ENGINE"] != "django.db.backends.dummy")
 
 
 async def _atomically(aliases: list[str], work: Callable[[], Awaitable[T]]) -> T:

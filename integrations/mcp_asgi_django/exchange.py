@@ -12,36 +12,35 @@ from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 
-from mcp_asgi.runtime.waiting import spawn
-from mcp_asgi.transports.exchange import Reply
-from mcp_asgi.wsgi import Body, WsgiExchange
+from mcp_asgi.runtime.waiting import run_blocking
+from mcp_asgi.transports.asgi_wrapper import AsgiWrapper
+from mcp_asgi.transports.exchange import WRAPPER, Replaced, Reply
+from mcp_asgi.transports.wsgi_bodies import StreamBody
+from mcp_asgi.wsgi import WsgiExchange
+from mcp_asgi_django import failures
 from mcp_asgi_django.caller import DjangoCaller
-from mcp_asgi_django.paused import pause
 
 
 class DjangoExchange(WsgiExchange):
     """On ASGI too the view runs on a thread, and `META` is as good as an environ."""
 
     caller: DjangoCaller
-    body: Body | None = None
-    runner: Any = None  # Set by our own ASGI handler, which finishes bodies itself.
+    holds_thread = True  # On ASGI, whether Django keeps the view's thread while a stream is open.
 
     def __init__(self, request: Any, route: str, path_params: Mapping[str, Any]) -> None:
         self._request = request
-        on_asgi = isinstance(request, ASGIRequest)
-        self.runner = getattr(request, "mcp_runner", None)
-        loop = self.runner.attach(self) if self.runner else self._attach() if on_asgi else None
-        super().__init__(
-            DjangoCaller(request, path_params, loop), route, request.META, request.path
-        )
-        if on_asgi:
+        caller = DjangoCaller(request, path_params)
+        super().__init__(caller, route, request.META, request.path)
+        if isinstance(request, ASGIRequest):
             self.environ = None
+            self.attach(wrapper := request.scope.get(WRAPPER))
+            caller.server_loop = wrapper.loop if wrapper else self._follow_djangos_handler()
 
     @property
     def scheme(self) -> str:
         return str(self._request.scheme)
 
-    def _attach(self) -> asyncio.AbstractEventLoop | None:
+    def _follow_djangos_handler(self) -> asyncio.AbstractEventLoop | None:
         """Return the server's loop, and arrange to hear of a disconnect.
 
         Django reports one by cancelling its task. asgiref passes that on to `task_context`.
@@ -55,8 +54,8 @@ class DjangoExchange(WsgiExchange):
         return loop
 
     def look(self, _: object = None) -> None:
-        if self.runner is not None:
-            self.runner.look()
+        if isinstance(self.wrapper, AsgiWrapper):
+            self.wrapper.look()
         super().look()
 
     async def read(self, limit: int) -> bytes:
@@ -80,45 +79,48 @@ class DjangoExchange(WsgiExchange):
         return list(settings.CSRF_TRUSTED_ORIGINS)
 
 
-def respond(exchange: DjangoExchange, reply: Reply, body: Body | None = None) -> HttpResponseBase:
-    response = _response(exchange, reply, body)
+def respond(exchange: DjangoExchange, reply: Reply) -> HttpResponseBase:
+    response: HttpResponseBase
+    if reply.stream is None:
+        response = HttpResponse(reply.body, status=reply.status, headers=reply.headers)
+    else:
+        body = (
+            _on_loop(exchange, reply) if exchange.environ is None else StreamBody(exchange, reply)
+        )
+        response = StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
     if cookies := exchange.caller.cookies:
         response.cookies.update(cookies)
     return response
 
 
-def _response(exchange: DjangoExchange, reply: Reply, body: Body | None) -> HttpResponseBase:
-    if body is None:
-        return HttpResponse(reply.body, status=reply.status, headers=reply.headers)
-    exchange.body = body
-    pause(body, exchange.caller.session)
-    if exchange.environ is not None:
-        return StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
-    # Django ends a response only with its body. Until then the connection would be stuck.
-    closing = {"Connection": "close"} if reply.status == 202 else {}
-    chunks = _on_loop(exchange, body)
-    return StreamingHttpResponse(chunks, status=reply.status, headers=reply.headers | closing)
+def respond_to_failure(exchange: DjangoExchange) -> HttpResponseBase:
+    failure, reply = exchange.caller.failure, exchange.reply
+    assert failure is not None and reply is not None
+    failures.report(exchange.caller.request, failure)
+    # A wrapper sends the reply itself, whatever middleware makes of this response.
+    response = respond(exchange, reply if exchange.wrapper is None else Reply(200, {}))
+    failures.show_status_to_middleware(response, failure.status)
+    return response
 
 
-async def _on_loop(exchange: DjangoExchange, body: Body) -> AsyncIterator[bytes]:
-    """The handler goes on, on its thread, while the loop sends what it writes."""
+def finish_at_close(exchange: DjangoExchange, response: Any) -> None:
+    """Do the wrapper's last step without one. Django closes only a response that it has sent."""
+
+    def finish() -> None:
+        is_intact = exchange.reply is not None and response.status_code == exchange.reply.status
+        run_blocking(exchange.caller.finish(None if is_intact else Replaced()))
+
+    response._resource_closers.append(finish)
+
+
+async def _on_loop(exchange: DjangoExchange, reply: Reply) -> AsyncIterator[bytes]:
+    assert reply.stream is not None
     try:
-        if exchange.head is not None:
-            finishing = exchange.runner.finished if exchange.runner else spawn(_finish(body))
-            finishing.add_done_callback(lambda _: exchange.end())
-            yield body.head.body
-            async for chunk in exchange.written():
-                yield chunk
-            await asyncio.shield(finishing)
-        reply = body.stepper.result
+        if exchange.holds_thread:
+            await sync_to_async(exchange.caller.release_connections)()
         yield reply.body
-        if reply.stream is not None:
-            async with aclosing(reply.stream):
-                async for chunk in reply.stream:
-                    yield chunk
+        async with aclosing(reply.stream):
+            async for chunk in reply.stream:
+                yield chunk
     finally:
         exchange.disconnect()
-
-
-async def _finish(body: Body) -> None:
-    await sync_to_async(body.finish)()

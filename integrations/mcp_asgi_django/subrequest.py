@@ -137,8 +137,10 @@ def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Reques
         if hasattr(outer, name):
             setattr(request, name, getattr(outer, name))
     if caller.vouched:
-        request._cached_user = request._acached_user = caller.user  # For a middleware's subclass.
-        request.mcp_vouched = caller.user
+        request._cached_user = request._acached_user = (
+            caller.host_user
+        )  # For a middleware's subclass.
+        request.mcp_vouched = caller.host_user
     return request  # type: ignore[no-any-return]
 
 
@@ -149,7 +151,7 @@ def send(chain: list[Any], sub: SubRequest) -> None:
     urlconf, language = get_urlconf(), translation.get_language()
     try:
         response = _handler(tuple(settings.MIDDLEWARE)).get_response(request)
-        if sub.can_pass_on(response.cookies):
+        if response.cookies:
             caller.cookies = caller.cookies or SimpleCookie()
             caller.cookies.update(response.cookies)
         _read(request, response, sub)

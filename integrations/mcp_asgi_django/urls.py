@@ -1,6 +1,7 @@
 """`mcp_urls`: the endpoint as URL patterns with one plain, synchronous view."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from django.db import connections
@@ -10,10 +11,10 @@ from django.urls import path as url_pattern
 
 from mcp_asgi.server.guards import decorate
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions
-from mcp_asgi.wsgi import before_guards, guarded_reply, start
+from mcp_asgi.wsgi import before_guards, guarded_reply, handle
 from mcp_asgi_django import rest
 from mcp_asgi_django.checks import middleware_like, with_checks
-from mcp_asgi_django.exchange import DjangoExchange, respond
+from mcp_asgi_django.exchange import DjangoExchange, finish_at_close, respond, respond_to_failure
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
 
@@ -35,7 +36,7 @@ def mcp_urls(
                 return refusal
         exchange.caller.request = request
         exchange.caller.path_params = {**exchange.caller.path_params, **path_params}
-        return respond(exchange, *start(exchange, endpoint.handle(exchange)))
+        return respond(exchange, handle(endpoint, exchange))
 
     guarded = decorate(inner, rest.as_decorators(endpoint.guards))
 
@@ -46,9 +47,13 @@ def mcp_urls(
             try:
                 if reply := before_guards(endpoint, exchange):
                     return respond(exchange, reply)
-                return guarded_reply(
-                    endpoint, exchange, lambda: guarded(request, **path_params), respond
-                )
+                run = partial(guarded, request, **path_params)
+                response = guarded_reply(endpoint, exchange, run, respond)
+                if response is None:
+                    response = respond_to_failure(exchange)
+                if exchange.wrapper is None and exchange.caller.waiting:
+                    finish_at_close(exchange, response)
+                return response
             finally:
                 del request.mcp_exchange
 
@@ -56,7 +61,7 @@ def mcp_urls(
             "mcp_endpoint": endpoint,
             "csrf_exempt": True,  # The Origin and content type checks stand in for the token.
             "login_required": not login_checks,
-            # A failed tool is a result to Django, so transactions go around each handler instead.
+            # Transactions go around each handler instead, which may opt out as a view does.
             "_non_atomic_requests": set(connections),
         }
         view.__dict__.update(marks)

@@ -1,10 +1,9 @@
 """Flask's users, guards and sessions, as the core sees them."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from flask import Flask, Request, Response, current_app, g, session
 from flask.sessions import SecureCookieSessionInterface
@@ -13,17 +12,16 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
 
 from mcp_asgi.protocol.errors import McpError
-from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.guards import Passed, decorate, require_passed
-from mcp_asgi.server.signature import Signature, innermost
-from mcp_asgi_flask.teardown import paused_response
-
-T = TypeVar("T")
+from mcp_asgi.server.signature import Signature
+from mcp_asgi_flask import orm
 
 
 class FlaskCaller(Caller):
+    has_hooks = True
+
     def __init__(self, app: Flask, request: Request) -> None:
         super().__init__(request)
         self.app = app
@@ -34,14 +32,14 @@ class FlaskCaller(Caller):
             self.path_params = {**adapter.match()[1], **self.path_params}
 
     @property
-    def user(self) -> Any:
-        """Whoever a token, Flask-JWT-Extended, `g.user` or Flask-Login says that it is."""
+    def host_user(self) -> Any:
+        """The user of a token, Flask-JWT-Extended, Flask-HTTPAuth, `g.user` or Flask-Login."""
         if self.given_user is not None:
             return self.given_user
         if claims := g.get("_jwt_extended_jwt"):
             loaded = (g.get("_jwt_extended_jwt_user") or {}).get("loaded_user")
             return loaded or claims.get(self.app.config["JWT_IDENTITY_CLAIM"])
-        user = g.get("user") or g.get("current_user")
+        user = g.get("flask_httpauth_user") or g.get("user") or g.get("current_user")
         if user is None and hasattr(self.app, "login_manager"):
             from flask_login import current_user
 
@@ -59,31 +57,23 @@ class FlaskCaller(Caller):
     def session(self) -> Any:
         return session._get_current_object()  # type: ignore[attr-defined]
 
-    def note_answered(self) -> None:
-        super().note_answered()
-        self._had_session = bool(session)
-
-    def save_session(self) -> bool:
+    def session_needs_cookie(self) -> bool:
         interface = self.app.session_interface
-        if isinstance(interface, SecureCookieSessionInterface) or not self._had_session:
-            return False
-        if (sent := paused_response()) is None:  # The handler outran its response after all.
+        if isinstance(interface, SecureCookieSessionInterface):
             return True
-        response = Response()
-        interface.save_session(self.app, self.session, response)
-        wanted = _cookies_of(response)
+        # Only a trial shows where another interface keeps its data. Flask saves it again later.
+        trial = Response()
+        interface.save_session(self.app, self.session, trial)
+        wanted = _cookies_of(trial)
         if not all(wanted.values()):  # It has been cleared, which counts if the server had it.
-            return not interface.open_session(self.app, self.request)
-        known = {**self.request.cookies, **_cookies_of(sent)}
-        return wanted.items() <= known.items()
+            return bool(interface.open_session(self.app, self.request))
+        return not wanted.items() <= self.request.cookies.to_dict().items()
+
+    def refuse_orm(self) -> None:
+        orm.refuse_outside_requests(self.app)
 
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(lambda: _probe(guard)(**self.path_params)))
-
-    def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
-        if signature.is_decorated:
-            _handler.set((innermost(signature.function), self))
-        return super().around(signature, work)
 
     def is_response(self, value: object, signature: Signature) -> bool:
         if isinstance(value, tuple) and len(value) in (2, 3):
@@ -107,7 +97,7 @@ class FlaskCaller(Caller):
                 return None
             outcome = self.app.handle_user_exception(outcome)  # type: ignore[arg-type]
         response = self.app.make_response(outcome)
-        if not 300 <= response.status_code < 500:
+        if response.status_code < 300:
             return None
         headers: Mapping[str, str] = response.headers  # type: ignore[no-redef]
         return self.http_error(response.status_code, response.get_data(), headers)
@@ -123,25 +113,6 @@ def _cookies_of(response: Response) -> dict[str, str]:
     headers = response.headers.getlist("Set-Cookie")
     pairs = (parse_cookie(header.partition(";")[0]).items() for header in headers)
     return dict(chain.from_iterable(pairs))
-
-
-_handler: ContextVar[tuple[object, FlaskCaller]] = ContextVar("mcp_asgi_flask.handler")
-
-
-def run_async_handlers_ourselves(app: Flask) -> None:
-    """Decorators call an `async def` handler through `ensure_sync`.
-
-    Flask's own way would hold its events back, and could not be cancelled.
-    """
-    usual = app.async_to_sync
-
-    def async_to_sync(func: Callable[..., Any]) -> Callable[..., Any]:
-        handler, caller = _handler.get((None, None))
-        if func is not handler or caller is None or (job := caller.job) is None:
-            return usual(func)
-        return lambda *args, **kwargs: job.wait_for(func(*args, **kwargs))
-
-    app.async_to_sync = async_to_sync  # type: ignore[method-assign]
 
 
 class _Passed(Passed, Response):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import click
-from flask import Flask, request
+from flask import Flask, got_request_exception, request
 from flask.cli import ScriptInfo, pass_script_info
 
 from mcp_asgi.protocol.errors import ConfigurationError
@@ -86,7 +86,12 @@ def _request(
                 _log_in(caller, load(name), headers)
             elif headers:
                 _verify_jwt()
-            yield caller
+            try:
+                yield caller
+            except Exception as problem:
+                if caller.failure is not None and caller.failure.is_crash:
+                    got_request_exception.send(app, exception=problem)
+                raise
 
 
 def _log_in(caller: FlaskCaller, user: Any, headers: dict[str, str]) -> None:

@@ -9,13 +9,14 @@ from flask import Blueprint, Flask, Request, Response, current_app, request
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.runtime.waiting import Stepper
+from mcp_asgi.runtime.waiting import run_blocking
 from mcp_asgi.server.guards import decorate
 from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
 from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
-from mcp_asgi.wsgi import Body, WsgiExchange, before_guards, guarded_reply, start
-from mcp_asgi_flask import teardown
-from mcp_asgi_flask.caller import FlaskCaller, run_async_handlers_ourselves
+from mcp_asgi.transports.wsgi_bodies import StreamBody
+from mcp_asgi.wsgi import WsgiExchange, before_guards, guarded_reply, handle
+from mcp_asgi_flask.caller import FlaskCaller
+from mcp_asgi_flask.failures import Wrapped, fail_view
 
 _EXCHANGE = "mcp_asgi.exchange"
 # Quicker than the proxy's attributes, and two of its users run for every request of the site.
@@ -40,7 +41,7 @@ def mount(
 
     def inner(*_: Any, **path_params: Any) -> Response:
         exchange = _current().environ[_EXCHANGE]
-        return _respond(exchange, *start(exchange, endpoint.handle(exchange)))
+        return _respond(exchange, handle(endpoint, exchange))
 
     guarded = decorate(inner, endpoint.guards)
 
@@ -50,8 +51,9 @@ def mount(
             exchange.in_view = True
             if endpoint.login is not None:
                 # A hook may have put the cookie's user in `g.user`, over the token's.
-                exchange.caller.log_in(exchange.caller.user)
-            return guarded_reply(endpoint, exchange, lambda: guarded(**path_params), _respond)
+                exchange.caller.log_in(exchange.caller.host_user)
+            response = guarded_reply(endpoint, exchange, lambda: guarded(**path_params), _respond)
+            return _end_view(exchange, response)
 
         view.__dict__["mcp_route"] = (endpoint, route)
         return view
@@ -72,8 +74,7 @@ def _install(app: Flask) -> None:
         # First in line, and last to see the response: around the app's own guards.
         app.before_request_funcs.setdefault(None, []).insert(0, _before)
         app.after_request(_after)
-        teardown.make_deferrable(app)
-        run_async_handlers_ourselves(app)
+        app.wsgi_app = Wrapped(app.wsgi_app)  # type: ignore[method-assign]
 
 
 def _before() -> Response | None:
@@ -99,12 +100,13 @@ def _after(response: Response) -> Response:
         return response
     if response.location and urlsplit(response.location).path == exchange.path:
         return response  # To HTTPS or to another host, and not to a login page.
-    refusal = _respond(exchange, Stepper(exchange.endpoint.refuse(exchange, response)).finish())
+    refusal = _respond(exchange, run_blocking(exchange.endpoint.refuse(exchange, response)))
     refusal.headers.setlist("Set-Cookie", response.headers.getlist("Set-Cookie"))
     return refusal
 
 
 class _Exchange(WsgiExchange):
+    caller: FlaskCaller
     in_view = False
 
     def __init__(self, app: Flask, current: Request, route: str, endpoint: Endpoint) -> None:
@@ -131,9 +133,16 @@ class _Exchange(WsgiExchange):
         return self._request.host if self._request.trusted_hosts else None
 
 
-def _respond(exchange: Any, reply: Reply, body: Body | None = None) -> Response:
-    if body is None:
-        others = dict(reply.headers)
-        kind = others.pop("Content-Type", None)
-        return Response(reply.body, reply.status, others or None, content_type=kind)
-    return teardown.response_for(body, reply)
+def _respond(exchange: _Exchange, reply: Reply) -> Response:
+    others = dict(reply.headers)
+    kind = others.pop("Content-Type", None)
+    body = reply.body if reply.stream is None else StreamBody(exchange, reply)
+    return Response(body, reply.status, others or None, content_type=kind)
+
+
+def _end_view(exchange: _Exchange, response: Any) -> Any:
+    caller = exchange.caller
+    if exchange.wrapper is None:  # As under `test_request_context`, with no `wsgi_app` around it.
+        run_blocking(caller.finish())
+        return _respond(exchange, exchange.reply) if caller.failure and exchange.reply else response
+    return response if caller.failure is None else fail_view(caller.app, caller.failure)

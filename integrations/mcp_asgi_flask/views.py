@@ -2,7 +2,6 @@
 
 import io
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +20,8 @@ from mcp_asgi.views.operation import METHODS, Operation, Segment, doc_of, is_vie
 from mcp_asgi.views.subrequest import SubRequest
 from mcp_asgi.views.tools import ExposeOptions, register
 from mcp_asgi_flask.caller import FlaskCaller
+from mcp_asgi_flask.failures import Wrapped
+from mcp_asgi_flask.orm import inner_app_context
 
 _VISIT = "mcp_asgi.visit"
 _VARIABLE = re.compile(r"<(?:\w+(?:\(.*?\))?:)?(\w+)>")
@@ -102,23 +103,26 @@ def _send(target: tuple[str, str], sub: SubRequest) -> None:
         if environ.get("SCRIPT_NAME"):
             environ = _before_middleware(app, outer.environ, environ)
     environ[_VISIT] = visit
-    # A new app context gives the view a `g` and a teardown of its own, as any request has.
-    context = app.app_context()
-    context.push()
     try:
-        own = context.g
-        own.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
-        if caller.given_user is not None:
-            visit.user = own.user = own._login_user = _in_this_context(app, caller.given_user)
-        _run(app, environ, sub)
-        sub.answer.user = own.get("user") or own.get("_jwt_extended_jwt") or None
+        with inner_app_context(app) as context:
+            own = context.g
+            own.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
+            if caller.given_user is not None:
+                visit.user = own.user = own._login_user = caller.given_user
+            _run(app, environ, sub)
+            sub.answer.user = own.get("user") or own.get("_jwt_extended_jwt") or None
+            if sub.answer.error is not None:
+                raise sub.answer.error  # The context's teardown hooks must see it.
+    except Exception as error:
+        if error is not sub.answer.error:
+            raise
     finally:
-        context.pop(sub.answer.error or sys.exception())
         _pass_on_cookies(app, sub)
 
 
 def _has_middleware(app: Flask) -> bool:
-    is_plain = getattr(app.wsgi_app, "__func__", None) is Flask.wsgi_app
+    inner = app.wsgi_app.__wrapped__ if isinstance(app.wsgi_app, Wrapped) else app.wsgi_app
+    is_plain = getattr(inner, "__func__", None) is Flask.wsgi_app
     return not is_plain or type(app).__call__ is not Flask.__call__
 
 
@@ -137,13 +141,6 @@ def _run(app: Flask, environ: Json, sub: SubRequest) -> None:
         getattr(body, "close", bool)()
 
 
-def _in_this_context(app: Flask, user: Any) -> Any:
-    """Flask-SQLAlchemy has a session per context. Changes to another's object are not saved."""
-    database = app.extensions.get("sqlalchemy")
-    is_row = database is not None and hasattr(user, "_sa_instance_state")
-    return database.session.merge(user) if is_row else user  # type: ignore[union-attr]
-
-
 def _pass_on_cookies(app: Flask, sub: SubRequest) -> None:
     own = app.session_interface.get_cookie_name(app) + "="  # The outer response sets that one.
     cookies = [each for each in sub.answer.cookies if not each.startswith(own)]
@@ -152,7 +149,7 @@ def _pass_on_cookies(app: Flask, sub: SubRequest) -> None:
         response.headers.extend(("Set-Cookie", each) for each in cookies)
         return response
 
-    if sub.can_pass_on(cookies):
+    if cookies:
         after_this_request(add_cookies)
 
 

@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mcp_asgi_starlette.mounting import mount
+from mcp_asgi_starlette.wrapper import McpMiddleware
 
 if TYPE_CHECKING:
     from mcp_asgi_starlette.views import expose
 
-__all__ = ["expose", "mount"]
+__all__ = ["McpMiddleware", "expose", "mount"]
 
 if not TYPE_CHECKING:
 

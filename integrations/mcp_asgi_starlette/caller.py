@@ -1,9 +1,11 @@
 """Starlette's users, guards and sessions, as the core sees them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
+from anyio import CancelScope
 from starlette.authentication import AuthCredentials, AuthenticationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -11,18 +13,22 @@ from starlette.responses import Response
 
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.runtime.job import Job
+from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
 
 
 class StarletteCaller(Caller):
+    has_hooks = True
+    view_cookies: Sequence[str] = ()  # Those that exposed views have set.
+
     def __init__(self, request: Request) -> None:
         self.request = request
         self.path_params = request.scope.get("path_params", {})
 
     @property
-    def user(self) -> Any:
+    def host_user(self) -> Any:
         return self.request.scope.get("user") if self.given_user is None else self.given_user
 
     def log_in(self, user: Any) -> None:
@@ -46,6 +52,19 @@ class StarletteCaller(Caller):
         session = self.request.scope.get("session")
         return session if hasattr(session, "modified") else None
 
+    def response_headers(self) -> Sequence[tuple[str, str]]:
+        return [("Set-Cookie", cookie) for cookie in self.view_cookies]
+
+    def second_request(self) -> AbstractAsyncContextManager[None]:
+        """Goes around the request that an exposed view is sent."""
+        return nullcontext()
+
+    async def outlast(self, thread_ended: Signal) -> None:
+        # As with a `def` endpoint, middleware must not clean up while the thread still runs.
+        with CancelScope(shield=True):
+            while not await thread_ended.wait(60):
+                pass
+
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(_probe(guard), self.request))
 
@@ -59,7 +78,7 @@ class StarletteCaller(Caller):
             return self.http_error(401, str(outcome), {})
         if isinstance(outcome, Exception) and (handler := self._handler_for(outcome)):
             outcome = await Job(self).run(handler, self.request, outcome)
-        if isinstance(outcome, Response) and 300 <= outcome.status_code < 500:
+        if isinstance(outcome, Response) and outcome.status_code >= 300:
             body = getattr(outcome, "body", None)
             return self.http_error(outcome.status_code, body, outcome.headers)
         return None

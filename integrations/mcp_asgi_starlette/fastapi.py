@@ -1,37 +1,30 @@
-"""FastAPI's dependencies, on the mount and on single handlers."""
+"""The endpoint as FastAPI routes, with dependencies on the mount and on single handlers."""
 
 import inspect
-import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from inspect import Parameter
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from fastapi import BackgroundTasks, Request, Response, params
+from fastapi import APIRouter, BackgroundTasks, Request, Response, params, routing
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from starlette.datastructures import MutableHeaders
 
-from mcp_asgi.asgi import Receive, Scope, Send
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
+from mcp_asgi.server.failures import explain
 from mcp_asgi.server.signature import Signature
+from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
 from mcp_asgi.transports.endpoint import METHODS, Endpoint
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, guarded_response, guarded_view
-
-logger = logging.getLogger("mcp_asgi")
+from mcp_asgi_starlette.dependencies import Dependencies, closing, declare, guard_route, route_with
+from mcp_asgi_starlette.exchange import EXCHANGE, guarded_response, guarded_view, serve_route
+from mcp_asgi_starlette.wrapper import install
 
 T = TypeVar("T")
-
-_WORK = "mcp_asgi.work"
-_KEYWORD = Parameter.KEYWORD_ONLY
-_OWN = [
-    Parameter("mcp_request", _KEYWORD, annotation=Request),
-    Parameter("mcp_response", _KEYWORD, annotation=Response),
-    Parameter("mcp_tasks", _KEYWORD, annotation=BackgroundTasks),
-]
 
 
 def add_routes(router: Any, endpoint: Endpoint) -> None:
@@ -39,20 +32,13 @@ def add_routes(router: Any, endpoint: Endpoint) -> None:
     dependencies = [guard for guard in endpoint.guards if isinstance(guard, params.Depends)]
     guarded = guarded_view(endpoint, [each for each in endpoint.guards if each not in dependencies])
 
-    async def view(
-        mcp_request: Request, mcp_response: Response, mcp_tasks: BackgroundTasks, **found: Any
-    ) -> Any:
-        exchange = mcp_request.scope[EXCHANGE]
-        caller = exchange.caller
-        caller.tasks, caller.headers = mcp_tasks, mcp_response.headers
-        exchange.added_headers = mcp_response.headers.raw
-        users = (value for value in found.values() if value is not None and value is not True)
-        if caller.given_user is None:
-            caller.given_user = next(users, None)
+    async def view(mcp_request: Request, **found: Any) -> Any:
         outcome = guarded(mcp_request)
         return await outcome if inspect.isawaitable(outcome) else outcome
 
-    _declare(view, [Parameter(f"auth{n}", _KEYWORD, default=d) for n, d in enumerate(dependencies)])
+    keyword = Parameter.KEYWORD_ONLY
+    guards = [Parameter(f"auth{n}", keyword, default=each) for n, each in enumerate(dependencies)]
+    declare(view, [Parameter("mcp_request", keyword, annotation=Request), *guards])
     for path, route, name in endpoint.routes():
         router.add_api_route(
             path,
@@ -66,88 +52,129 @@ def add_routes(router: Any, endpoint: Endpoint) -> None:
         )
 
 
-def _declare(function: Any, parameters: Sequence[Parameter]) -> None:
-    # FastAPI fills one parameter of each of these types, so the handler's own get a copy of ours.
-    function.__signature__ = inspect.Signature([*_OWN, *parameters])
+def install_at_startup(router: APIRouter) -> None:
+    """A router does not know its app, but its lifespan is told."""
+
+    @asynccontextmanager
+    async def lifespan(app: Any) -> AsyncIterator[None]:
+        install(app)
+        yield
+
+    router.include_router(APIRouter(lifespan=lifespan))
 
 
 def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
     class McpRoute(base):  # type: ignore[misc]
         async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
             caller = FastApiCaller(Request(scope, receive, send))
-            exchange = scope[EXCHANGE] = StarletteExchange(caller, route, scope, receive, send)
-            exchange.postponed = []
-            try:
-                await super().handle(scope, receive, send)
-                for reply in exchange.postponed:
-                    await exchange.send_reply(reply)
-            finally:
-                scope.pop(EXCHANGE).close()
+            await serve_route(super().handle, caller, route, scope, receive, send)
 
         def get_route_handler(self) -> Callable[[Request], Awaitable[Response]]:
-            with_dependencies = super().get_route_handler()
+            # FastAPI keeps its cache of dependencies to itself. So its handler gets an endpoint
+            # that has none, and that endpoint solves the route's real ones into a cache of ours.
+            included = _as_included(self)
+            dependant = included.dependant
+            included.dependant = _solving_endpoint(included).dependant
+            try:
+                solving = super().get_route_handler()
+            finally:
+                included.dependant = dependant
 
             async def handler(request: Request) -> Response:
-                return await guarded_response(endpoint, request, with_dependencies)
+                return await guarded_response(endpoint, request, solving)
 
             return handler
 
     return McpRoute
 
 
+def _as_included(route: Any) -> Any:
+    """The route with the dependencies of the routers above it, which newer FastAPI keeps apart.
+
+    Should this miss, FastAPI solves them all itself, so no guard is ever skipped.
+    """
+    variable = getattr(routing, "_effective_route_context_var", None)
+    context = variable and variable.get()
+    return context if context is not None and context.original_route is route else route
+
+
+def _solving_endpoint(route: Any) -> APIRoute:
+    fields = ("dependant", "body_field", "_embed_body_fields")
+    real = SimpleNamespace(**{name: getattr(route, name) for name in fields})
+
+    async def endpoint(request: Request, response: Response, tasks: BackgroundTasks) -> Any:
+        caller = request.scope[EXCHANGE].caller
+        caller.dependencies, caller.mount = Dependencies(request, response, tasks), real
+        async with closing(caller.dependencies.stack):
+            return await real.dependant.call(**await caller.solve_mount())
+
+    return APIRoute("/", endpoint, response_model=None)
+
+
 class FastApiCaller(StarletteCaller):
-    tasks: BackgroundTasks
-    headers: MutableHeaders
+    dependencies: Dependencies | None = None
+    mount: Any  # The route that the request has come by.
+    _mount_user: Any = None
+
+    @property
+    def host_user(self) -> Any:
+        found = self.given_user is None and self._mount_user is not None
+        return self._mount_user if found else super().host_user
+
+    async def solve_mount(self) -> Json:
+        values = await self._dependencies.solve(self.mount)
+        results = (value for name, value in values.items() if name.startswith("auth"))
+        self._mount_user = next(
+            (each for each in results if each is not None and each is not True), None
+        )
+        return values
+
+    @property
+    def _dependencies(self) -> Dependencies:
+        if self.dependencies is None:
+            raise RuntimeError("This version of FastAPI solves dependencies in an unknown way.")
+        return self.dependencies
+
+    def response_headers(self) -> Sequence[tuple[str, str]]:
+        own = () if self.dependencies is None else self.dependencies.response.headers.items()
+        return [*super().response_headers(), *own]
 
     async def check(self, guard: Any, job: Job) -> None:
         if isinstance(guard, params.Depends):
-            await self._solve(_guard_route(self._app, _Identity(guard)), _nothing)
+            await self._dependencies.solve(guard_route(guard))
         else:
             await super().check(guard, job)
 
     def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
-        if not signature.dependencies:
-            return work({})
+        return self._with_dependencies(signature, work) if signature.dependencies else work({})
 
-        def with_own(found: Json) -> Awaitable[T]:
-            for parameter in filter(_is_own, signature.dependencies):
-                is_tasks = not issubclass(parameter.annotation, Response)
-                found[parameter.name] = self.tasks if is_tasks else self._response
-            return work(found)
+    async def _with_dependencies(
+        self, signature: Signature, work: Callable[[Json], Awaitable[T]]
+    ) -> T:
+        route = _handler_route(signature)
+        self.holds_events = self.holds_events or route.dependant.response_param_name is not None
+        async with self._dependencies.around_handler(route) as values:
+            return await work(values)
 
-        return self._solve(_handler_route(self._app, signature), with_own)
+    @asynccontextmanager
+    async def second_request(self) -> AsyncIterator[None]:
+        """Close the mount's dependencies first, since the view will open its own.
 
-    @property
-    def _app(self) -> Any:
-        return self.request.scope["app"]
+        Waiting for a second connection while the first is held would, in a burst, empty the pool.
+        """
+        self.identity()
+        await self._dependencies.close()
+        try:
+            yield
+        finally:
+            if self.runs_more:
+                await self._reopen()
 
-    async def _solve(self, route: APIRoute, work: Callable[[Json], Awaitable[T]]) -> T:
-        """Do the work as the endpoint of an unlisted route, inside its dependencies."""
-        results: list[T] = []
-
-        async def endpoint(response: Response, tasks: BackgroundTasks, found: Json) -> None:
-            self._response = response
-            self._take_headers(response)  # Now, in case the handler starts a stream.
-            results.append(await work(found))
-            self._take_headers(response)
-            self.tasks.tasks.extend(tasks.tasks)
-            tasks.tasks.clear()
-
-        async def receive() -> Scope:
-            return {"type": "http.request", "body": getattr(self.request, "_body", b"")}
-
-        # With no exception handlers, a refusal reaches us and not a response.
-        own = {"method": "POST", "starlette.exception_handlers": ({}, {}), _WORK: endpoint}
-        self.request.scope.setdefault("state", {})
-        await route.handle(self.request.scope | own, receive, _nothing)
-        return results[0]
-
-    def _take_headers(self, response: Response) -> None:
-        if response.headers.raw and self.answered:
-            names = ", ".join(response.headers)
-            logger.warning("Too late to send %s: the response has started.", names)
-        self.headers.raw.extend(response.headers.raw)
-        response.headers.raw.clear()
+    async def _reopen(self) -> None:
+        try:
+            await self.solve_mount()
+        except Exception as problem:  # The view has run, and may have changed this very login.
+            await explain(self, problem, "a guard")
 
     async def explain(self, outcome: object) -> McpError | None:
         if isinstance(outcome, RequestValidationError):  # A dependency wants a header, say.
@@ -157,47 +184,6 @@ class FastApiCaller(StarletteCaller):
         return await super().explain(outcome)
 
 
-async def _nothing(_: object) -> None:
-    pass
-
-
-def _is_own(parameter: Parameter) -> bool:
-    kind = parameter.annotation
-    plain = isinstance(kind, type) and parameter.default is Parameter.empty
-    return plain and issubclass(kind, Response | BackgroundTasks.__base__)
-
-
-class _Identity:
-    """Makes a guard a cache key, although one with a list of scopes cannot be hashed."""
-
-    def __init__(self, guard: Any) -> None:
-        self.guard = guard
-
-    def __hash__(self) -> int:
-        return id(self.guard)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.guard is self.guard
-
-
 @lru_cache(4096)
-def _guard_route(app: Any, key: _Identity) -> APIRoute:
-    return _route(app, [Parameter("guard", _KEYWORD, default=key.guard)])
-
-
-@lru_cache(4096)
-def _handler_route(app: Any, signature: Signature) -> APIRoute:
-    return _route(app, [each for each in signature.dependencies if not _is_own(each)])
-
-
-def _route(app: Any, parameters: Sequence[Parameter]) -> APIRoute:
-    async def endpoint(
-        mcp_request: Request, mcp_response: Response, mcp_tasks: BackgroundTasks, **found: Any
-    ) -> Response:
-        await mcp_request.scope[_WORK](mcp_response, mcp_tasks, found)
-        return Response()
-
-    _declare(endpoint, parameters)
-    return APIRoute(
-        "/", endpoint, methods=["POST"], response_model=None, dependency_overrides_provider=app
-    )
+def _handler_route(signature: Signature) -> APIRoute:
+    return route_with(signature.dependencies)

@@ -1,17 +1,26 @@
 """`mount`: the endpoint as real routes."""
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.routing import Route, Router
 
-from mcp_asgi.asgi import Receive, Scope, Send
 from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
 from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exchange import EXCHANGE, StarletteExchange, guarded_response, guarded_view
+from mcp_asgi_starlette.exchange import (
+    EXCHANGE,
+    ReplyResponse,
+    failed_response,
+    guarded_response,
+    guarded_view,
+    send_reply,
+    serve_route,
+)
+from mcp_asgi_starlette.wrapper import install
 
 
 def mount(
@@ -30,10 +39,14 @@ def mount(
     if not isinstance(router, Router):
         raise ConfigurationError(f"mount() takes an app or a router first, not {app!r}.")
     endpoint = Endpoint(server, path, auth, options)
+    if isinstance(app, Starlette):
+        install(app)
     if hasattr(router, "add_api_route"):
-        from mcp_asgi_starlette.fastapi import add_routes
+        from mcp_asgi_starlette import fastapi
 
-        return add_routes(router, endpoint)
+        if app is router:
+            fastapi.install_at_startup(cast(Any, router))
+        return fastapi.add_routes(router, endpoint)
     guarded = guarded_view(endpoint, endpoint.guards)
     for each, route, name in endpoint.routes():
         router.routes.append(
@@ -43,7 +56,7 @@ def mount(
 
 
 class _App:
-    """An ASGI app and not a function, since streaming starts before the endpoint returns."""
+    """An ASGI app and not a function, since a route on a bare router must be its own wrapper."""
 
     def __init__(self, endpoint: Endpoint, route: str, guarded: Callable[..., Any]) -> None:
         self._endpoint = endpoint
@@ -51,15 +64,18 @@ class _App:
         self._guarded = guarded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint, request = self._endpoint, Request(scope, receive, send)
-        exchange = StarletteExchange(StarletteCaller(request), self._route, scope, receive, send)
-        scope[EXCHANGE] = exchange
-        try:
-            if endpoint.guards or endpoint.login:
-                response = await guarded_response(endpoint, request, self._guarded)
-                await response(scope, receive, send)
-            else:  # Nobody is there to see a Starlette response.
-                reply = endpoint.screen(exchange) or await endpoint.handle(exchange)
-                await exchange.send_reply(reply)
-        finally:
-            scope.pop(EXCHANGE).close()
+        caller = StarletteCaller(Request(scope, receive, send))
+        await serve_route(self._view, caller, self._route, scope, receive, send)
+
+    async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint, exchange = self._endpoint, scope[EXCHANGE]
+        if endpoint.guards or endpoint.login:
+            response = await guarded_response(endpoint, exchange.caller.request, self._guarded)
+            return await response(scope, receive, send)
+        # There is no decorator to see a Starlette response, so none is made.
+        reply = endpoint.screen(exchange) or await endpoint.handle(exchange)
+        if exchange.caller.failure is not None:
+            return await failed_response(exchange)(scope, receive, send)
+        if exchange.caller.view_cookies:
+            return await ReplyResponse(exchange, reply)(scope, receive, send)
+        return await send_reply(exchange, reply, scope, receive, send)

@@ -14,15 +14,14 @@ from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.routing import Match, Router
 
-from mcp_asgi.asgi import Scope
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.server import Server
+from mcp_asgi.transports.asgi_wrapper import Scope
 from mcp_asgi.views.operation import METHODS, Operation, Segment, doc_of, is_view, name_of
 from mcp_asgi.views.subrequest import SubRequest, is_forwarded, logger
 from mcp_asgi.views.tools import ExposeOptions, register
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exchange import EXCHANGE
 
 _CONNECTION = ("type", "asgi", "http_version", "scheme", "server", "client")
 _IDENTITY = ("session", "user", "auth")
@@ -228,13 +227,14 @@ async def _send(app: Starlette, targets: dict[int, Any], sub: SubRequest) -> Non
     scope, client = _scope(app, caller, sub), _Client(sub)
     _confirm(sub, targets[id(app.router)], app.router, scope)
     scope[_CONFIRM] = (sub, dict(targets))
-    try:
-        await app(scope, client.receive, client.send)
-    except Exception as error:
-        client.failed(error)
-    finally:
-        client.over.set()
-    _pass_on_cookies(caller, sub)
+    async with caller.second_request():
+        try:
+            await app(scope, client.receive, client.send)
+        except Exception as error:
+            client.failed(error)
+        finally:
+            client.over.set()
+    caller.view_cookies = [*caller.view_cookies, *sub.answer.cookies]
     if client.unfit is not None:
         raise client.unfit
     if not client.complete:
@@ -291,16 +291,3 @@ class _Client:
             logger.error("%s failed after its response", self._sub.call.params.name, exc_info=error)
         elif not self._hung_up:
             self._sub.answer.status, self._sub.answer.error = 500, error
-
-
-def _pass_on_cookies(caller: StarletteCaller, sub: SubRequest) -> None:
-    cookies = sub.answer.cookies
-    if caller.answered and caller.session is not None:  # The core reports a write to that.
-        name = caller.middleware_options(_SESSIONS).get("session_cookie", "session")
-        cookies = [each for each in cookies if not each.startswith(f"{name}=")]
-    if sub.can_pass_on(cookies) and (exchange := caller.request.scope.get(EXCHANGE)):
-        headers = [(b"set-cookie", each.encode("latin-1")) for each in cookies]
-        if isinstance(exchange.added_headers, list):  # FastAPI's dependencies add to it too.
-            exchange.added_headers += headers
-        else:
-            exchange.added_headers = headers

@@ -26,6 +26,7 @@ trap '' TERM; kill -TERM -$$; sleep 2; kill -KILL -$$
 
 class Command(Target):
     max_sessions = 16
+    is_command = True
 
     def __init__(
         self,

@@ -8,9 +8,7 @@ import asyncio
 import contextvars
 import logging
 import os
-import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -27,7 +25,6 @@ from starlette.requests import Request
 
 from mcp_asgi.gateway.target import Era, Guest, Headers, Opener, Target, header_names
 from mcp_asgi.protocol.errors import InsufficientScope, Refusal
-from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import spawn
 from mcp_asgi.server import foreign
 
@@ -103,20 +100,6 @@ class Embedded(Target):
         # `await ctx.elicit(...)`, which most existing servers use, works only in a session.
         return [(self._open, "legacy" if era == "auto" else era)]
 
-    @asynccontextmanager
-    async def around_call(self) -> AsyncIterator[None]:
-        """Under Django the async ORM runs on the request's thread, which a question outlasts."""
-        if "mcp_asgi_django" not in sys.modules:
-            yield
-            return
-        thread = _CallThread(1, "mcp-asgi-upstream")
-        # It is never left, so that tasks which the handler has started can go on.
-        await sys.modules["asgiref.sync"].ThreadSensitiveContext(executor=thread).__aenter__()
-        try:
-            yield
-        finally:
-            thread.end()
-
     async def asks_in_rounds(self, tool: str) -> bool:
         found = None
         if isinstance(self._server, MCPServer):
@@ -154,24 +137,6 @@ class Embedded(Target):
         if lifespan := self._lifespans.pop(os.getpid(), None):
             lifespan.ending.set()
             await asyncio.wait([lifespan.task])
-
-
-class _CallThread(ThreadPoolExecutor):
-    """One call's thread for Django's async ORM. It starts only if it is needed."""
-
-    _used = _over = False
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if self._over:  # Tasks that outlive their calls share a thread.
-            return pool("afterwards", 1).submit(fn, *args, **kwargs)
-        self._used = True
-        return super().submit(fn, *args, **kwargs)
-
-    def end(self) -> None:
-        if self._used:
-            self.submit(sys.modules["django.db"].connections.close_all)
-        self._over = True
-        self.shutdown(wait=False)
 
 
 class _Lifespan:

@@ -46,11 +46,13 @@ class Link:
         self._route, self._guest = route, guest
         self._connections: list[Connection] = []  # A second is modern, where the first is not.
         self._sessions: dict[asyncio.Task[None], Connection] = {}
+        self._own_sessions: dict[Relay, Connection] = {}  # Those that serve a single call.
         self._problem: Exception | None = None
         self._settled = asyncio.Event()  # Set unless a first attempt to connect is under way.
         self._since = time.monotonic()
         self._shown: set[str] = set()  # The groups whose lists a client may be holding.
         self._changes = 0
+        self._warned = False
         self._uris: dict[str, None] = {}
 
     @property
@@ -99,8 +101,8 @@ class Link:
 
     async def _open_any(self) -> Connection:
         route, problems = self._route, []
-        # A crowd must never fall back to a URL's session, not even if that was slow to answer.
-        wanted = "modern" if self._guest.crowd and route.target.remote else route.era
+        # Users who share a modern URL must not fall back to a session, if it is slow to answer.
+        wanted = "modern" if self._guest.crowd and route.stateless else route.era
         for opener, era in route.target.ways(wanted):
             try:
                 return await self._open(opener, era)
@@ -194,13 +196,33 @@ class Link:
         connection, target = await self.connection(), self._route.target
         if method == "tools/call" and await target.asks_in_rounds(params["name"]):
             connection = self._connections[-1]
-        if relay is None or connection.modern or not self._guest.crowd:
+        keeps_state = target.is_command or not connection.modern
+        if relay is None or not (keeps_state and self._guest.crowd):
             return await connection.request(method, params, relay, options)
-        own = await self._open_any()  # A session keeps state, so a stranger's call gets a new one.
-        try:
-            return await own.request(method, params, relay, options)
-        finally:
+        if relay not in self._own_sessions:  # It is kept for all the rounds of the call.
+            self._own_sessions[relay] = await self._open_for_one_call()
+        return await self._own_sessions[relay].request(method, params, relay, options)
+
+    def end_call(self, relay: Relay) -> None:
+        if own := self._own_sessions.pop(relay, None):
             own.retire()
+
+    async def _open_for_one_call(self) -> Connection:
+        """What one stranger's call leaves in a session or a process must not reach the next."""
+        route = self._route
+        if len(self._sessions) - len(self._connections) >= route.session_limit:
+            raise route.busy()
+        if not route.target.in_process and not self._warned:
+            self._warned = True
+            logger.warning(
+                "Each call to %r gets a new session, since the mount cannot tell its callers "
+                "apart. Give the mount a login or identify=, or pass shared=True to include().",
+                route.target.place,
+            )
+        try:
+            return await self._open_any()
+        except Exception as problem:
+            raise self._failure("is unavailable", problem) from None
 
     async def listing(self, kind: Kind, afresh: bool) -> dict[str, Json]:
         """Return the upstream's entries, by name or URI."""

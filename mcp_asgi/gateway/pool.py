@@ -81,11 +81,10 @@ class Pool:
 
     def _make_room(self) -> None:
         route = self._route
-        size = route.max_sessions or route.target.max_sessions
-        if len(self.links) < size:
+        if len(self.links) < route.session_limit:
             return
         if not (idle := self._idle()):
-            raise Unavailable(f"{route.title} is busy with {size} sessions. Try again shortly.")
+            raise route.busy()
         key, link = idle[0]
         if link.watched:
             logger.warning(

@@ -3,7 +3,7 @@
 Our own handlers run again after a question. An upstream's call must not, so it stays open in
 the worker that began it. The request that brings the answer, on whichever worker, posts that
 to the backplane and follows the rest of the call from there. Each stretch between questions is
-a *leg* with a log of its own: an answer that is sent twice reads the same outcome twice.
+a *leg* with a log of its own.
 """
 
 import asyncio
@@ -97,7 +97,9 @@ class Relay:
         except McpError as error:
             self._fail(error)
         except Exception as problem:  # After a question, no request is there to catch it.
-            self._fail(UpstreamError(Unexpected(problem, "a call to an upstream").message))
+            unexpected = Unexpected(problem, "a call to an upstream")
+            unexpected.log()
+            self._fail(UpstreamError(unexpected.message))
         except asyncio.CancelledError:
             self._fail(UpstreamError("The call was given up. It may have run in part."))
             raise

@@ -68,7 +68,7 @@ class Remote(Item):
 
     async def _relayed(self, call: Call, params: Json) -> Json:
         """Begin the call, or go on with it, as far as its result or its next question."""
-        interview = call.interviewing()
+        interview, call.has_run = call.interviewing(), True
         kept = interview.kept
         answers = _answers(call, kept) if kept else call.params.input_responses or {}
         params |= {"_meta": _unreserved(call.meta)} | relay.answering(answers, kept.get("state"))

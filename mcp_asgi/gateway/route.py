@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import get_args
 
 from mcp_asgi.gateway.target import Era, Target
+from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.server.items import as_tuple
 
 
@@ -34,6 +35,15 @@ class Route:
             raise ValueError("timeout=, wait=, max_sessions= and idle_timeout= must exceed 0")
         if self.shared and self.target.in_process:
             raise ValueError("shared= is for a command or a URL. A server object runs once anyway")
+
+    @property
+    def session_limit(self) -> int:
+        return self.max_sessions or self.target.max_sessions
+
+    def busy(self) -> Unavailable:
+        return Unavailable(
+            f"{self.title} is busy with {self.session_limit} sessions. Try again shortly."
+        )
 
     def withholds(self, tool: object) -> bool:
         unlisted = self.tools is not None and tool not in as_tuple(self.tools)

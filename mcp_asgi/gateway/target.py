@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple
 
 from mcp_asgi.protocol.jsonrpc import Json
@@ -37,6 +37,7 @@ class Target(ABC):
     forwarded: Sequence[str] = ()
     remote = False  # Whether every worker reaches the same server.
     in_process = False
+    is_command = False  # Whether each session is a process, which keeps state in any era.
 
     @abstractmethod
     def ways(self, era: Era) -> Sequence[tuple[Opener, Era]]:
@@ -44,9 +45,6 @@ class Target(ABC):
 
     async def admit(self, headers: Headers) -> None:  # noqa: B027
         """Raise unless the upstream's own guards let this request through."""
-
-    def around_call(self) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
 
     async def asks_in_rounds(self, tool: str) -> bool:
         """Whether a tool is known to work in the modern era alone."""

@@ -17,6 +17,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import STATELESS
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import soon, spawn
+from mcp_asgi.server import outside
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.items import Kind
 
@@ -57,17 +58,18 @@ class Visit:
 
         `own` asks for that even where users could share.
         """
-        person, modern = await _person(call), call.version >= STATELESS
+        if route.target.in_process:
+            call.caller.refuse_orm()
+        person, modern = _person(call), call.version >= STATELESS
         headers = {name: value for name in route.target.forwarded if (value := _header(call, name))}
         if route.shared:
             return cls(route, call, person, "", Guest(headers, _EVERY_ABILITY))
         older = not modern and route.era == "auto"
         if route.stateless and not older and not own:
             return cls(route, call, person, "", Guest(headers, abilities(call), crowd=True))
-        # Only a server object's sessions are cheap enough to make one for each stranger's call.
-        stranger = modern and not person and "authorization" not in headers
-        guest = Guest(headers, abilities(call), older, crowd=stranger and route.target.in_process)
-        return cls(route, call, person, person or await call.caller.owner(), guest)
+        # Nothing tells one stranger from another, so each of their calls gets a session of its own.
+        guest = Guest(headers, abilities(call), older, crowd=person is None)
+        return cls(route, call, person, person or call.caller.owner(), guest)
 
     def remembered(self, kind: Kind, key: str) -> Json | None:
         """An entry of the list that this caller's link holds. It takes no trip to the loop."""
@@ -80,6 +82,7 @@ class Visit:
     def use(self, work: Callable[[Link], Awaitable[T]]) -> "asyncio.Future[T]":
         async def using() -> T:
             _served.set(self._served)
+            outside.mark_included_handler()
             await self.route.target.admit(self._guest.headers)
             with pool_of(self.route).lease(self._key, self._guest) as link:
                 return await work(link)
@@ -97,8 +100,10 @@ class Visit:
                 return link.request(call.method, params, relay, options)
 
             with pool_of(self.route).open_call():
-                async with target.around_call():
+                try:
                     await relay.run(send, params, target.remote)
+                finally:
+                    link.end_call(relay)
 
         task = self.use(run)
         task.add_done_callback(lambda _: events.put_nowait(None))
@@ -120,11 +125,11 @@ def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
     return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-async def _person(call: Call) -> str | None:
+def _person(call: Call) -> str | None:
     """What this caller's requests have in common, and nobody else's. A stranger's have nothing."""
     caller = call.caller
-    if await caller.identity(call) or not caller.place:  # On stdio there is just the one caller.
-        return await caller.owner()
+    if caller.is_known() or not caller.place:  # On stdio there is just the one caller.
+        return caller.owner()
     return call.session or None
 
 

@@ -2,7 +2,7 @@
 
 |             | core on a loop  | core stepped                                    |
 |-------------|-----------------|-------------------------------------------------|
-| `def`       | in a thread     | on the request's thread, in a pausable greenlet |
+| `def`       | in a thread     | on the request's thread                         |
 | `async def` | in the same task| on a loop, while the request's thread serves it |
 """
 
@@ -10,31 +10,43 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
-from contextvars import Context, copy_context
+from contextvars import Context
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, TypeVar
 
-from greenlet import getcurrent, greenlet
 from msgspec import Struct
 
+from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.pools import fulfil, pool
-from mcp_asgi.runtime.threads import background_loop, gevent_active
-from mcp_asgi.runtime.waiting import Signal, Stepper, in_thread, pause, soon, spawn, stepped
+from mcp_asgi.runtime.threads import background_loop
+from mcp_asgi.runtime.waiting import Signal, in_thread, soon, spawn, stepped
 
 T = TypeVar("T")
 
 HANDLER_THREADS = 40
-_TICK = 1.0
 
 
 class Stopped(BaseException):
     """Unwinds a handler whose call was cancelled. `except Exception` lets it through."""
 
 
+class Output:
+    """The HTTP response of a request that is running. This base stands for having none."""
+
+    def flush(self, heartbeat: bool = False) -> None:
+        """Write the events that wait, if that takes the request's own thread."""
+
+    def acknowledge(self) -> None:
+        """The work starts now. If the response is a mere 202, it need not wait for the end."""
+
+
+NO_OUTPUT = Output()
+
+
 class Home:
     """Where a stepped request's async code runs. A host that has a loop overrides this."""
 
-    __slots__ = ()
+    output = NO_OUTPUT
 
     def loop(self) -> asyncio.AbstractEventLoop:
         return background_loop()
@@ -49,11 +61,14 @@ class Home:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
         return await work
 
+    async def outlast(self, thread_ended: Signal) -> None:
+        """The request's task was cancelled under a `def` handler. A host may wait for that."""
+
 
 class _Running(Struct, eq=False, kw_only=True):
     cancelled: bool = False
     _task: asyncio.Task[Any] | None = None
-    _flush: Callable[[], object] | None = None
+    _thread: "_RequestThread | None" = None
 
 
 class Job(_Running):
@@ -69,9 +84,11 @@ class Job(_Running):
                 soon(task.get_loop(), lambda: self._task is task and task.cancel())
 
     def flush(self) -> None:
-        """Called after the code emits: let a stepping driver write the output."""
-        if (flush := self._flush) is not None:
-            flush()
+        """Have what the code has emitted written. A slow client must not block a shared loop."""
+        if (thread := self._thread) is not None:
+            thread.signal.set()
+        else:
+            self.caller.output.flush()
 
     async def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of either kind, such as a guard."""
@@ -81,31 +98,21 @@ class Job(_Running):
             value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
         return await self.run_async(value) if isawaitable(value) else value
 
-    async def run_sync(self, work: Callable[[], T], pausable: bool = False) -> T:
-        if not stepped.get():
-            return await in_thread(pool("handler", HANDLER_THREADS), work)
-        # To gevent a second greenlet is another thread, with other thread-locals and another
-        # database connection. Late events do less harm than that.
-        if pausable and not gevent_active():
-            return await self._in_greenlet(work)
-        return work()
+    async def run_sync(self, work: Callable[[], T]) -> T:
+        if stepped.get():
+            return work()
+        ended = Signal()
+        try:
+            return await in_thread(pool("handler", HANDLER_THREADS), work, ended)
+        except asyncio.CancelledError:
+            if _is_cancelling():
+                self.cancel()
+                await self.caller.outlast(ended)
+            raise
 
     def run_async(self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:
         """`context` is for work that needs a task of its own, as it does when stepped."""
         return self._on_loop(work, context) if stepped.get() else self._stoppable(work)
-
-    def wait_for(self, work: Awaitable[T]) -> T:
-        """From stepped `def` code, run async code. What that emits still goes out at once."""
-        flush, stepper = self._flush, Stepper(self._on_loop(work))
-        try:
-            stepper.step()
-            while not stepper.done:
-                if flush is not None:
-                    flush()
-                stepper.step()
-        finally:
-            self._flush = flush
-        return stepper.result
 
     async def _stoppable(self, work: Awaitable[T]) -> T:
         task = self._task = asyncio.current_task()
@@ -123,20 +130,6 @@ class Job(_Running):
             if self.cancelled:
                 task.uncancel()
 
-    async def _in_greenlet(self, work: Callable[[], T]) -> T:
-        child = greenlet(work)
-        child.gr_context = copy_context()
-        self._flush = lambda: getcurrent() is child and child.parent and child.parent.switch()
-        try:
-            while True:
-                child.parent = getcurrent()
-                value: T = child.switch()
-                if child.dead:
-                    return value
-                await pause()
-        finally:
-            self._flush = None
-
     async def _on_loop(self, work: Awaitable[T], context: Context | None = None) -> T:
         thread = _RequestThread()
         outcome: list[tuple[Any, BaseException | None]] = []
@@ -151,16 +144,21 @@ class Job(_Running):
             thread.signal.set()
 
         self.caller.pack()
-        self._flush = thread.request_pause
+        self._thread = thread
         self.caller.loop().call_soon_threadsafe(spawn, run(), context)
         try:
-            await thread.serve(until=outcome)
+            await thread.serve(outcome, self.caller.output)
         finally:
-            self._flush = None
+            self._thread = None
         value, error = outcome.pop()
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
+
+
+def _is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class _RequestThread(Executor):
@@ -169,7 +167,6 @@ class _RequestThread(Executor):
     def __init__(self) -> None:
         self.signal = Signal()
         self._errands: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-        self._output = False
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -177,16 +174,10 @@ class _RequestThread(Executor):
         self.signal.set()
         return future
 
-    def request_pause(self) -> None:
-        self._output = True
-        self.signal.set()
-
-    async def serve(self, until: list[Any]) -> None:
-        while not until:
-            # A quiet tick pauses too, so that the driver can send a heartbeat.
-            if not await self.signal.wait(_TICK) or self._output:
-                self._output = False
-                await pause()
+    async def serve(self, outcome: list[Any], output: Output) -> None:
+        while not outcome:
+            was_quiet = not await self.signal.wait(timers.thread_heartbeat)
+            output.flush(heartbeat=was_quiet)
             self._do_errands()
         self._do_errands()  # Those of tasks that the code started, and did not wait for.
 

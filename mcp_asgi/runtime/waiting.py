@@ -2,12 +2,11 @@
 
 import asyncio
 import threading
-import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from mcp_asgi.runtime.pools import Pool, pool
 from mcp_asgi.runtime.threads import from_any_thread, gevent_active
@@ -17,37 +16,16 @@ T = TypeVar("T")
 stepped: ContextVar[bool] = ContextVar("mcp_asgi.stepped", default=False)
 
 
-@types.coroutine
-def pause() -> Generator[None, None, None]:
-    """Hand a stepped coroutine's thread back to its driver, which has output to write."""
-    yield
-
-
-class Stepper(Generic[T]):
-    """Drive a coroutine on this thread, in a context that outlasts its pauses."""
-
-    result: T
-
-    def __init__(self, coroutine: Awaitable[T]) -> None:
-        self._steps = coroutine.__await__()
-        self.context = copy_context()
-        self.context.run(stepped.set, True)
-        self.done = False
-
-    def step(self) -> None:
-        """Run to the next pause, or to the end."""
-        self.done = True
-        try:
-            self.context.run(self._steps.send, None)
-        except StopIteration as end:
-            self.result = end.value
-        else:
-            self.done = False
-
-    def finish(self) -> T:
-        while not self.done:
-            self.step()
-        return self.result
+def run_blocking(work: Awaitable[T]) -> T:
+    """Run a coroutine of the core to its end on this thread, where its waits block."""
+    token = stepped.set(True)
+    try:
+        work.__await__().send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    finally:
+        stepped.reset(token)
+    raise RuntimeError("A coroutine suspended, and there is no event loop to resume it.")
 
 
 class Signal:
@@ -105,7 +83,7 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
-async def in_thread(threads: Pool, work: Callable[[], T]) -> T:
+async def in_thread(threads: Pool, work: Callable[[], T], ended: Signal | None = None) -> T:
     """Like `run_in_executor` with the caller's context, in one trip through the loop less."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
@@ -116,6 +94,8 @@ async def in_thread(threads: Pool, work: Callable[[], T]) -> T:
         except BaseException as error:
             outcome = (None, error)
         soon(loop, _settle, future, outcome)
+        if ended is not None:
+            ended.set()
 
     threads.start(partial(copy_context().run, run))
     value, error = await future

@@ -1,8 +1,7 @@
 """Who is asking: the core's whole view of the host. Each adapter subclasses `Caller`."""
 
-import copy
 import hashlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
@@ -18,13 +17,17 @@ from mcp_asgi.protocol.errors import (
 )
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Home, Job
+from mcp_asgi.server.failures import Failure
 
 if TYPE_CHECKING:
     from mcp_asgi.server.signature import Signature
 
 T = TypeVar("T")
+# Sends a call's response by another way than the HTTP response, or this error in its place.
+Delivery = Callable[[McpError | None], Awaitable[None]]
 
 _ID_NAMES = ("pk", "id", "sub", "identity", "user_id", "username", "email", "name")
+_PLAIN_IDS = (str, int, UUID, tuple)
 _PASSED_HEADERS = ("WWW-Authenticate", "Retry-After")
 
 
@@ -35,11 +38,18 @@ class Caller(Home):
     path_params: Mapping[str, Any] = {}
     scopes: frozenset[str] = frozenset()
     place = ""  # The mount as this request reached it, tenant included.
-    identify: Callable[[Any], object] | None = None
-    answered = False  # Whether the response's headers have gone.
-    job: Job | None = None  # The call that is running for it.
-    _owner: str | None = None
-    _session_sent: Any = None
+    credential: str | None = None  # The request's `Authorization` header.
+    passed_guard = False  # Whether the mount has a guard, which has let this caller in.
+    # Whether the host commits or rolls back the whole request, and not each run by itself.
+    has_hooks = False
+    headers_sent = False
+    holds_events = False  # Whether the head must wait for the end, as when cookies may be set.
+    runs_more = False  # Whether more of the app's code will run after this handler.
+    failure: Failure | None = None
+    waiting: tuple[Delivery, ...] = ()
+    _late_error: McpError | None = None
+    _identified: Any = None  # What the mount's `identify=` returned.
+    _identity: str | None = None
 
     def __init__(self, request: Any = None, user: Any = None) -> None:
         self.request = request
@@ -48,7 +58,8 @@ class Caller(Home):
     # What an adapter may override
 
     @property
-    def user(self) -> Any:
+    def host_user(self) -> Any:
+        """The user, as the host's own authentication has found them."""
         return self.given_user
 
     def log_in(self, user: Any) -> None:
@@ -65,9 +76,19 @@ class Caller(Home):
         """The host's session: a mapping with a `modified` flag."""
         return None
 
-    def save_session(self) -> bool:
-        """Save the session without a cookie, and return whether that was possible."""
-        return False
+    def session_needs_cookie(self) -> bool:
+        """Whether the session, which has been modified, can be kept only with a new cookie."""
+        return True
+
+    def response_headers(self) -> Sequence[tuple[str, str]]:
+        """Headers that the view has set, and that no response of the host's has taken yet."""
+        return ()
+
+    def release_connections(self) -> None:
+        """A stream is about to idle on the request's thread, and must not hold a connection."""
+
+    def refuse_orm(self) -> None:
+        """From now on, fail any use of the app's ORM by code that runs outside its request."""
 
     async def check(self, guard: Any, job: Job) -> None:
         """Return if the guard lets this caller through. Else raise."""
@@ -89,36 +110,54 @@ class Caller(Home):
         """Translate the host's exception or response, or return None for one it doesn't know."""
         return None
 
-    # What the core builds on that
+    # Who the caller is
+
+    @property
+    def user(self) -> Any:
+        identified = self._identified
+        if identified is not None and not isinstance(identified, _PLAIN_IDS):
+            return identified
+        # A bare id says less than the host's own user does.
+        own = self.host_user
+        return own if identified is None or is_logged_in(own) else identified
+
+    def identify_as(self, user: Any) -> None:
+        self._identified = user
 
     def pack(self) -> None:
-        getattr(self.user, "is_authenticated", None)
+        is_logged_in(self.host_user)
 
-    async def identity(self, job: Job | None = None) -> str:
-        """A name for the user that is the same on every worker. It is empty for nobody."""
-        if self._owner is None:
-            if self.identify is None:
-                self._owner = _name_of(self.user)
-            else:
-                self._owner = _name_of(await (job or Job(self)).run(self.identify, self.request))
-        return self._owner
+    def identity(self) -> str:
+        """A name for the user that is the same on every worker. It is empty if none is known."""
+        if self._identity is None:
+            self._identity = _name_of(self._identified) or _name_of(self.host_user)
+        return self._identity
 
-    async def owner(self) -> str:
-        """Whom sessions, streams and signed state belong to: this user at this mount."""
-        return f"{len(self.place)}:{self.place}{await self.identity()}"
+    def is_known(self) -> bool:
+        """Whether something tells this caller's requests from everybody else's."""
+        return bool(self.identity() or self.credential)
 
-    async def log_name(self) -> str | None:
+    def owner(self) -> str:
+        """Whom sessions, streams and signed state belong to: this caller at this mount."""
+        name = self.identity()
+        if not name and self.credential:
+            name = "\0" + _digest(self.credential)
+        return f"{len(self.place)}:{self.place}{name}"
+
+    def log_name(self) -> str | None:
         """The user for a log. A bare string may be an API key, so only its digest is shown."""
-        name = await self.identity()
-        if self.identify is None and not isinstance(self.user, str | tuple):
-            return name or None
-        return "sha256:" + hashlib.sha256(name.encode()).hexdigest()[:12] if name else None
+        name = self.identity()
+        user = self.host_user if self._identified is None else self._identified
+        if name and isinstance(user, str | tuple):
+            return "sha256:" + _digest(name)[:12]
+        return name or None
 
     def http_error(self, status: int, detail: object, headers: Mapping[str, str]) -> McpError:
         """Translate an HTTP status with which the host ended the request."""
         text = readable(detail)
         # A host that can tell gives an anonymous user object. None only means "unknown".
-        known = getattr(self.user, "is_authenticated", None if self.user is None else True)
+        user = self.user
+        known = self.passed_guard or (None if user is None else is_logged_in(user))
         if 300 <= status < 400:
             status, text = (403 if known else 401), ""
         elif status == 403 and known is False:
@@ -135,29 +174,63 @@ class Caller(Home):
             return Refusal(status, f"{status} {phrase}", passed)
         return Refusal(status, text or f"{status} {phrase}", passed)
 
-    def note_answered(self) -> None:
-        """The headers go now, with the session as it stands."""
-        self.answered = True
-        session = self.session
-        if session is not None and session.modified:
-            self._session_sent = copy.deepcopy(dict(session.items()))
+    # Cookies, when events go out ahead of the response
 
-    def keep_session(self) -> None:
-        """Save what a handler wrote to the session after the headers went, or fail."""
+    def release_headers(self) -> bool:
+        """Return whether the response's head may go now, without waiting for a cookie."""
         session = self.session
-        if session is None or not session.modified or dict(session.items()) == self._session_sent:
-            return
-        if not self.save_session():
+        self.headers_sent = not self.holds_events and (session is None or not session.modified)
+        return self.headers_sent
+
+    def check_session(self) -> None:
+        """Fail the run if the head has gone, and a write to the session would be lost."""
+        session = self.session
+        if session is not None and session.modified and self.session_needs_cookie():
             raise ToolError(
                 "The session changed after the response had started, and the change needs a "
                 "cookie. Write to it before reporting progress, or store sessions on the server."
             )
 
+    # How the request ends
+
+    def fail(self, failure: Failure) -> None:
+        """Have the host treat this request as a view that failed. The first failure counts."""
+        if self.failure is None:
+            self.failure = failure
+        else:
+            failure.log()
+
+    def fail_late(self, failure: Failure) -> None:
+        """Something around the handler has failed, and that takes the place of the result."""
+        if self.failure is not None:
+            self.failure.log()
+        self.failure, self._late_error = failure, failure.error
+
+    def after_commit(self, deliver: Delivery) -> None:
+        """Keep a response back until the host has finished the request."""
+        self.waiting += (deliver,)
+
+    async def finish(self, error: McpError | None = None) -> None:
+        """The host has committed or rolled back. With `error`, it has failed at that."""
+        if self.failure is not None:
+            self.failure.log()  # Only now, so that the host's own report is the first.
+        waiting, self.waiting = self.waiting, ()
+        for deliver in waiting:
+            await deliver(error or self._late_error)
+
+
+def is_logged_in(user: Any) -> bool:
+    return user is not None and bool(getattr(user, "is_authenticated", True))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
 
 def _name_of(user: Any) -> str:
-    if user is None or not getattr(user, "is_authenticated", True):
+    if not is_logged_in(user):
         return ""
-    if isinstance(user, str | int | UUID | tuple):
+    if isinstance(user, _PLAIN_IDS):
         return str(user)
     if callable(getattr(user, "get_id", None)):
         return str(user.get_id())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Message
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import LOG_LEVELS
 from mcp_asgi.runtime.job import Stopped
@@ -118,7 +119,8 @@ class Context:
     def elicit(self, message: str, form: Any = None, **options: Any) -> Any:
         """Ask the user to fill in a form, or to visit `url=`. Raise `Declined` if they won't.
 
-        The handler ends here and runs again from the top once the answer is known.
+        The handler ends here and runs again from the top once the answer is known. So a tool
+        must be `read_only`, `idempotent` or have `rerun=True`.
         """
         return self.ask(Ask(message, form, **options))[0]
 
@@ -134,6 +136,14 @@ class Context:
         """Ask several questions in one round, and return their answers in order."""
         if self.method not in _ASKING_METHODS:
             raise RuntimeError("Only tools, prompts and resources can ask questions.")
+        if not self._call.may_rerun:
+            raise ConfigurationError(
+                f"The tool {self.name!r} asks a question in its body, which makes it run again "
+                "from the top. Either ask on a parameter, so that the body runs once:\n"
+                '    sure: Annotated[Confirm, Ask("Go ahead?")]\n'
+                "or, if all that comes before the question may be repeated, register it with:\n"
+                "    @mcp.tool(rerun=True)"
+            )
         return self._alive().interviewing().ask(questions)
 
     def can_ask(self, question: Question) -> bool:

@@ -14,13 +14,14 @@ from mcp_asgi.protocol.errors import (
     RESOURCE_NOT_FOUND,
     McpError,
     NotFound,
+    Refusal,
     quoted,
 )
 from mcp_asgi.protocol.jsonrpc import Argument, Json, Params
 from mcp_asgi.runtime.job import Stopped
 from mcp_asgi.server import observe
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.failures import as_result, explain, passes
+from mcp_asgi.server.failures import Failure, Unexpected, Unfinished, as_result, passes, translate
 from mcp_asgi.server.interview import Unanswered
 from mcp_asgi.server.items import Item, Kind
 
@@ -45,7 +46,6 @@ async def _settled(call: Call, method: Method) -> Json:
     """Turn every way in which a method can end into a result or an McpError."""
     server = call.server
     server.watchdog.enter(call)
-    call.caller.job = call
     try:
         if server.deferred:
             server.prepare()
@@ -53,11 +53,16 @@ async def _settled(call: Call, method: Method) -> Json:
         if server.unchecked:
             server.check()
         try:
-            return await method(call)
+            result = await method(call)
+            if call.has_run and result.get("isError"):
+                call.caller.fail(Failure(Unfinished("The tool returned an error.")))
+            return result
         except (Unanswered, BaseExceptionGroup, Exception):
             if call.interview is None or not call.interview.open:
                 raise
-        return await call.interview.result()
+        result = await call.interview.result()
+        call.caller.fail(Failure(Unfinished("The call has stopped at a question.")))
+        return result
     except (Stopped, BaseExceptionGroup, SystemExit, Exception) as problem:
         return await _failed(call, problem)
     except asyncio.CancelledError as problem:
@@ -65,7 +70,7 @@ async def _settled(call: Call, method: Method) -> Json:
             raise
         return await _failed(call, problem)
     finally:
-        call.emit = call.caller.job = None
+        call.emit = None
         server.watchdog.calls.discard(call)
 
 
@@ -84,7 +89,9 @@ async def _failed(call: Call, problem: BaseException) -> Json:
     if isinstance(problem, Stopped):
         error = call.error = call.why_stopped()
     else:
-        error = call.error = await explain(call.caller, problem, call.method)
+        error = call.error = await translate(call.caller, problem, call.method)
+    if call.has_run or isinstance(error, Refusal | Unexpected):
+        call.caller.fail(Failure.of(problem, error))
     if result := as_result(call.method, error):
         return result
     if call.timed_out:

@@ -1,8 +1,11 @@
-"""What a client may know of a failure."""
+"""What the client may know of a failure, and what the host must see of it to roll back."""
 
 import logging
 import secrets
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Text
@@ -10,20 +13,77 @@ from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
     InsufficientScope,
     McpError,
+    NotFound,
     Refusal,
     ToolError,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.caller import Caller
+from mcp_asgi.protocol.jsonrpc import Json, RequestId
 from mcp_asgi.server.guards import HostResponse
+
+if TYPE_CHECKING:
+    from mcp_asgi.server.call import Call
+    from mcp_asgi.server.caller import Caller
 
 logger = logging.getLogger("mcp_asgi")
 
+# Middleware often answers a 404 with a page of its own, and leaves this status alone.
+_FAILED_STATUS = 422
 
-async def explain(caller: Caller, problem: BaseException, doing: str) -> McpError:
-    """Return what the client may know of an exception. The unexpected goes to the log alone."""
+
+class Unfinished(Exception):
+    """What the host sees of a run that stopped at a question, or returned an error result."""
+
+
+class AlreadyReported(Exception):
+    """The host has reported the cause of this exception itself, and must not do so again."""
+
+
+class Unexpected(McpError):
+    """The client gets only a reference, under which the log has the traceback."""
+
+    def __init__(self, problem: BaseException, doing: str) -> None:
+        self._problem: BaseException | None = problem
+        self.__cause__ = problem
+        self._doing = doing
+        self._reference = secrets.token_hex(6)
+        super().__init__(INTERNAL_ERROR, f"Internal error. The log has it under {self._reference}.")
+
+    def log(self) -> None:
+        """Write the traceback to the log, unless that has been done."""
+        problem, self._problem = self._problem, None
+        if problem is not None:
+            message = "%s failed (reference %s)"
+            logger.error(message, quoted(self._doing), self._reference, exc_info=problem)
+
+
+class Failure(Struct):
+    """A run that did not succeed, in the terms of a view that fails."""
+
+    exception: Exception  # For decorators, dependencies and teardown hooks to see.
+    status: int = _FAILED_STATUS  # For middleware to see.
+    is_crash: bool = False  # Whether the host should report it, as it does an unhandled exception.
+    is_http_error: bool = False  # Whether the host answers it with a response, as with `abort`.
+    error: McpError | None = None  # What the client is told.
+
+    @classmethod
+    def of(cls, problem: BaseException, error: McpError) -> "Failure":
+        exception = problem if isinstance(problem, Exception) else error
+        if isinstance(error, Unexpected):
+            return cls(exception, 500, not isinstance(problem, AlreadyReported), error=error)
+        status = error.status if error.status >= 400 else _FAILED_STATUS
+        is_http_error = isinstance(error, Refusal) or (
+            isinstance(error, NotFound) and exception is not error
+        )
+        return cls(exception, status, is_http_error=is_http_error, error=error)
+
+    def log(self) -> None:
+        if isinstance(self.error, Unexpected):
+            self.error.log()
+
+
+async def translate(caller: "Caller", problem: BaseException, doing: str) -> McpError:
+    """Return what the client may know of an exception. Nothing is logged yet."""
     if isinstance(problem, McpError):
         return problem
     outcome = problem.response if isinstance(problem, HostResponse) else problem
@@ -35,11 +95,12 @@ async def explain(caller: Caller, problem: BaseException, doing: str) -> McpErro
     return Unexpected(problem, doing)
 
 
-class Unexpected(McpError):
-    def __init__(self, problem: BaseException, doing: str) -> None:
-        reference = secrets.token_hex(6)
-        logger.error("%s failed (reference %s)", quoted(doing), reference, exc_info=problem)
-        super().__init__(INTERNAL_ERROR, f"Internal error. The log has it under {reference}.")
+async def explain(caller: "Caller", problem: BaseException, doing: str) -> McpError:
+    """Like `translate`, for an exception that the host will not get to report. It is logged."""
+    error = await translate(caller, problem, doing)
+    if isinstance(error, Unexpected):
+        error.log()
+    return error
 
 
 def as_result(method: str, error: McpError) -> Json | None:
@@ -51,7 +112,16 @@ def as_result(method: str, error: McpError) -> Json | None:
     return {"content": [Text(jsonrpc.printable(error.message))], "isError": True}
 
 
-async def passes(guards: Sequence[object], call: Call) -> bool:
+def error_response(
+    id: RequestId | None, method: str, error: McpError, stateless: bool = False
+) -> bytes:
+    result = as_result(method, error)
+    if result is None or id is None:
+        return jsonrpc.failure(id, error)
+    return jsonrpc.response(id, result | {"resultType": "complete"} if stateless else result)
+
+
+async def passes(guards: Sequence[object], call: "Call") -> bool:
     """Whether guards let the caller through. One that breaks is logged, and does not."""
     try:
         for guard in guards:

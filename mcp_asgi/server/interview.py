@@ -1,7 +1,7 @@
 """Questions are replayed: a run ends at an unanswered one, and the retry brings its answer.
 
-The answers so far travel in the signed `requestState`, which is good for one user and one
-call. Each is filed under a digest of its question, so it can answer no other.
+The answers so far travel in the signed `requestState`, which is good for one user, one call
+and one use. Each is filed under a digest of its question, so it can answer no other.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_ROUNDS = 100
 _FORMAT = "1."
+_SKEW_SECONDS = 60  # A claim must outlast its state, whichever machine's clock judges that.
 _KEY_SECONDS = 10 * 365 * 86400
 
 
@@ -36,6 +37,7 @@ class _State(Struct):
     rounds: int = 0
     answers: dict[str, Json] = {}  # By digest.
     asked: dict[str, str] = {}  # The digests of the last round's questions, by key.
+    nonce: str = ""  # Sets apart the states of two calls that are otherwise the same.
     kept: Json = {}  # What the item itself must know in the next round.
 
 
@@ -56,16 +58,27 @@ class Interview:
         try:
             if not token.startswith(_FORMAT) or not token.isascii():
                 raise BadData("unknown format")
-            payload = base64_decode(signer.unsign(token.removeprefix(_FORMAT), int(seconds) + 1))
+            signed = signer.unsign(token.removeprefix(_FORMAT), int(seconds) + 1)
         except SignatureExpired:
             raise McpError(INVALID_PARAMS, "The question has expired. Call again.") from None
         except BadData:
             message = "The requestState was not issued to this user for this call."
             raise McpError(INVALID_PARAMS, message) from None
-        state = self._state = msgspec.json.decode(payload, type=_State)
+        if not self._call.resumed:  # A stored call is taken from the backplane, and so only once.
+            await self._claim(signer.get_signature(signed).decode())
+        state = self._state = msgspec.json.decode(base64_decode(signed), type=_State)
         given = self._call.params.input_responses or {}
         state.answers |= {digest: given[key] for key, digest in state.asked.items() if key in given}
         state.asked = {}
+
+    async def _claim(self, name: str) -> None:
+        """Of all the requests that bring one state, on any worker, only the first gets past."""
+        server, mine = self._call.server, secrets.token_bytes(16)
+        key, seconds = f"used/{name}", server.question_timeout + _SKEW_SECONDS
+        await server.hub.put(key, "by", mine, seconds, replace=False)
+        if (await server.hub.get(key)).get("by") != mine:
+            message = "This requestState has been used already. The call may have completed."
+            raise McpError(INVALID_PARAMS, message)
 
     def ask(self, questions: Sequence[Question]) -> list[Any]:
         """Return the answers, or end the run if any is missing."""
@@ -105,6 +118,7 @@ class Interview:
                 f"Gave up after {MAX_ROUNDS} rounds of questions. "
                 "A question must read the same each time that its handler runs."
             )
+        self._state.nonce = secrets.token_urlsafe(12)
         signed = (await self._signer()).sign(base64_encode(msgspec.json.encode(self._state)))
         return {
             "resultType": "input_required",
@@ -115,7 +129,7 @@ class Interview:
     async def _signer(self) -> TimestampSigner:
         call, params = self._call, self._call.params
         key = call.server.secret or call.caller.secret or await self._shared_key()
-        subject = [call.server.name, await call.caller.owner(), call.method, params.name]
+        subject = [call.server.name, call.caller.owner(), call.method, params.name]
         salt = "mcp-asgi.state." + _digest([*subject, params.uri, call.arguments])
         return TimestampSigner(key, salt, key_derivation="hmac", digest_method=hashlib.sha256)
 

@@ -20,6 +20,7 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.server.context import Context
 from mcp_asgi.server.guards import HostResponse
 from mcp_asgi.server.interview import Unanswered
+from mcp_asgi.server.questions import Lookup
 from mcp_asgi.server.signature import Signature
 
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
@@ -131,6 +132,7 @@ def check_name(name: str) -> None:
 
 def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
+    call.has_run = True
     return call.caller.around(signature, partial(_work, signature, call, arguments, render))
 
 
@@ -141,20 +143,24 @@ async def _work(
     if signature.is_decorated and signature.contexts:
         # The decorator may log a user in, who would be unknown when an answer comes back.
         with suppress(ConfigurationError):
-            await caller.identity(call)
+            caller.identity()
+    caller.output.acknowledge()
     if signature.injects:
-        start = _injected(signature, call, arguments | dependencies)
+        values = _injected(signature, call, arguments | dependencies)
+        if signature.questions:
+            values |= await _answers(signature, call, values)
+        first = (values.pop(signature.requests[0]),) if signature.request_first else ()
+        start = partial(signature.function, *first, **values)
     else:
         start = partial(signature.function, **arguments)
     if signature.is_async:
         result = start()
     else:
-        may_emit = bool(signature.contexts) and call.emit is not None
-        result = await call.run_sync(partial(_on_thread, start, signature, call, render), may_emit)
+        result = await call.run_sync(partial(_on_thread, start, signature, call, render))
     if type(result) is not dict:  # Also from a plain decorator around an `async def`.
         result = _finish(await call.run_async(result), signature, call, render)
-    if caller.answered:
-        caller.keep_session()
+    if caller.headers_sent:
+        caller.check_session()
     return result  # type: ignore[no-any-return]
 
 
@@ -178,14 +184,33 @@ def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Jso
     return render(value)
 
 
-def _injected(signature: Signature, call: Call, arguments: Json) -> Callable[[], Any]:
-    if signature.contexts or signature.questions:
-        context = Context(call)
-        questions = [question.filled(arguments) for question in signature.questions.values()]
-        if questions:
-            arguments.update(zip(signature.questions, context.ask(*questions), strict=True))
-        arguments.update(dict.fromkeys(signature.contexts, context))
+def _injected(signature: Signature, call: Call, arguments: Json) -> Json:
+    if signature.contexts:
+        arguments.update(dict.fromkeys(signature.contexts, Context(call)))
     if signature.requests:
         arguments.update(dict.fromkeys(signature.requests, call.caller.request))
-    first = (arguments.pop(signature.requests[0]),) if signature.request_first else ()
-    return partial(signature.function, *first, **arguments)
+    return arguments
+
+
+async def _answers(signature: Signature, call: Call, values: Json) -> Json:
+    """Return the values of the parameters that ask, or end the run to get them."""
+    questions, answers = {}, {}
+    for name, question in signature.questions.items():
+        if (lookup := question.looks_up) is None:
+            questions[name] = question.filled(values)
+        elif (message := await _message(lookup, name, call, values)) is not None:
+            questions[name] = question.filled(values, message)
+        else:
+            answers[name] = copy.copy(lookup.unasked)
+    given = call.interviewing().ask([*questions.values()])
+    return answers | dict(zip(questions, given, strict=True))
+
+
+async def _message(lookup: Lookup, name: str, call: Call, values: Json) -> str | None:
+    known = {"request": call.caller.request, "ctx": Context(call)} | values
+    message = await call.run(partial(lookup.function, **{key: known[key] for key in lookup.names}))
+    kept = call.interviewing().kept
+    if message is not None:
+        kept[name] = str(message)
+    # A question that has been put stands, so a "no" counts even if the need for it has passed.
+    return kept.get(name)

@@ -48,7 +48,7 @@ async def record(call: Call, method: Method) -> Json:
                 kind = "cancelled" if outcome == "cancelled" else str(code or "tool_error")
                 fail(kind, code)
             if logger.isEnabledFor(logging.INFO):
-                await _log(call, name, outcome)
+                _log(call, name, outcome)
 
 
 def _name(call: Call) -> str | None:
@@ -63,10 +63,10 @@ def _outcome(call: Call, result: Json) -> str:
     return "input_required" if result.get("resultType") == "input_required" else "ok"
 
 
-async def _log(call: Call, name: str | None, outcome: str) -> None:
+def _log(call: Call, name: str | None, outcome: str) -> None:
     seconds, user = time.monotonic() - call.started, None
     with suppress(Exception):  # A user who cannot be named must not fail a call that has run.
-        user = await call.caller.log_name()
+        user = call.caller.log_name()
     facts = {
         "mcp_server": call.server.name,
         "mcp_method": call.method[:100],
@@ -97,6 +97,7 @@ async def through(hooks: Sequence[Any], call: Call, method: Method) -> Json:
     """Run a method inside middleware: generators that get its result, or its exception."""
     if not hooks:
         return await method(call)
+    call.caller.runs_more = True
     hook = _Hook(hooks[0](Context(call)), call)
     if not await hook.advance("send", None):
         raise RuntimeError(f"The middleware {hook.name} returned before its yield.")

@@ -1,10 +1,15 @@
 """What a handler can ask the client: a form, a visit to a URL, a model's reply, its roots."""
 
 import copy
+import inspect
+import operator
 import string
+import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from inspect import Parameter
+from types import NoneType
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -51,12 +56,31 @@ class Sample(Struct, frozen=True, rename="camel"):
         return "".join(str(each.get("text", "")) for each in blocks)
 
 
+class Lookup:
+    """The function that writes a question's message."""
+
+    def __init__(self, function: Callable[..., Any], given: Sequence[str], unasked: Any) -> None:
+        self.function = function
+        self.unasked = unasked  # What the handler gets if there is no need to ask.
+        self.names: list[str] = []
+        known = dict.fromkeys([*given, "request", "ctx"])
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind is Parameter.VAR_KEYWORD:
+                self.names += given
+            elif name in known:
+                self.names.append(name)
+            elif parameter.default is Parameter.empty:
+                names = ", ".join(known)
+                raise ValueError(f"the function in its Ask() takes {name!r}. It may take: {names}")
+
+
 class Question(ABC):
     """Pass one to `ctx.ask`, or put it in `Annotated` on the parameter that takes its answer."""
 
     method: str
     key: str | None = None
     upfront = False
+    looks_up: "Lookup | None" = None  # Set if a function writes its message.
 
     @abstractmethod
     def params(self, version: str) -> Json: ...
@@ -68,14 +92,19 @@ class Question(ABC):
     @abstractmethod
     def read(self, answer: Json) -> Any: ...
 
-    def declared(self, name: str, annotation: Any, arguments: Sequence[str]) -> Self:
-        """Bind to a parameter. Raise ValueError if it cannot serve there."""
+    def declared(
+        self, parameter: Parameter, arguments: Sequence[str], given: Sequence[str]
+    ) -> Self:
+        """Bind to a parameter. Raise ValueError if it cannot serve there.
+
+        `arguments` are the names that the client gives, and `given` has those that we give too.
+        """
         bound = copy.copy(self)
-        bound.key = self.key or name
+        bound.key = self.key or parameter.name
         return bound
 
-    def filled(self, arguments: Json) -> Self:
-        """Put a call's arguments into its text."""
+    def filled(self, arguments: Json, message: str | None = None) -> Self:
+        """Put a call's arguments into its text, or take the message that its function wrote."""
         return self
 
 
@@ -84,13 +113,16 @@ class Ask(Question):
 
     `form` is a flat model, dataclass or TypedDict, a single type such as `bool`, or a JSON
     Schema. On a parameter it is the parameter's type, and `{name}` stands for an argument.
+
+    There `message` may also be a function of any of the handler's other parameters and of
+    `request`. It returns the message, or None if there is no need to ask.
     """
 
     method = "elicitation/create"
 
     def __init__(
         self,
-        message: str,
+        message: str | Callable[..., Any],
         form: Any = None,
         *,
         url: str | None = None,
@@ -122,15 +154,22 @@ class Ask(Question):
             raise ToolError("The client's answer has no valid action.")
         return None if self.form is None else self.form.read(answer.get("content") or {})
 
-    def declared(self, name: str, annotation: Any, arguments: Sequence[str]) -> Self:
-        _check_placeholders(f"{self.message}{self.url or ''}", arguments)
-        bound = super().declared(name, annotation, arguments)
-        bound.form = None if self.url else _form(annotation)
+    def declared(
+        self, parameter: Parameter, arguments: Sequence[str], given: Sequence[str]
+    ) -> Self:
+        bound, kind = super().declared(parameter, arguments, given), parameter.annotation
+        _check_placeholders(self.url or "", arguments)
+        if callable(self.message):
+            bound.looks_up = Lookup(self.message, given, _unasked(parameter))
+            kind = _without_none(kind)
+        else:
+            _check_placeholders(str(self.message), arguments)
+        bound.form = None if self.url else _form(kind)
         return bound
 
-    def filled(self, arguments: Json) -> Self:
+    def filled(self, arguments: Json, message: str | None = None) -> Self:
         filled = copy.copy(self)
-        filled.message = str(self.message).format_map(arguments)
+        filled.message = str(self.message).format_map(arguments) if message is None else message
         if self.url:
             escaped = {name: quote(str(value), safe="") for name, value in arguments.items()}
             filled.url = self.url.format_map(escaped)
@@ -174,14 +213,16 @@ class AskModel(Question):
         sample = _converted(answer, Sample)
         return sample.text if self._as_text else sample
 
-    def declared(self, name: str, annotation: Any, arguments: Sequence[str]) -> Self:
+    def declared(
+        self, parameter: Parameter, arguments: Sequence[str], given: Sequence[str]
+    ) -> Self:
         if isinstance(self.prompt, str):
             _check_placeholders(self.prompt, arguments)
-        bound = super().declared(name, annotation, arguments)
-        bound._as_text = annotation is str
+        bound = super().declared(parameter, arguments, given)
+        bound._as_text = parameter.annotation is str
         return bound
 
-    def filled(self, arguments: Json) -> Self:
+    def filled(self, arguments: Json, message: str | None = None) -> Self:
         filled = copy.copy(self)
         if isinstance(self.prompt, str):
             filled.prompt = self.prompt.format_map(arguments)
@@ -230,6 +271,23 @@ def _converted(answer: Any, kind: Any) -> Any:
         return msgspec.convert(answer, kind)
     except msgspec.ValidationError as error:
         raise ToolError(f"The client's answer is malformed: {error}") from None
+
+
+def _unasked(parameter: Parameter) -> Any:
+    """With no need to ask, a parameter gets its default, or None, and a confirmation gets a yes."""
+    kind = parameter.annotation
+    if parameter.default is not Parameter.empty:
+        return parameter.default
+    if kind is NoneType or NoneType in typing.get_args(kind):
+        return None
+    if kind in (Confirm, bool):
+        return Confirm(yes=True) if kind is Confirm else True
+    raise ValueError(f"give {parameter.name!r} a default, for when there is no need to ask")
+
+
+def _without_none(kind: Any) -> Any:
+    members = [each for each in typing.get_args(kind) if each is not NoneType]
+    return reduce(operator.or_, members) if NoneType in typing.get_args(kind) else kind
 
 
 def _check_placeholders(text: str, arguments: Sequence[str]) -> None:

@@ -165,7 +165,9 @@ class Server:
                 if not callable(function):
                     raise ValueError("that is not a function. To give a name, pass name=")
                 check_options(options, allowed)
-                register(Signature(function, frame.f_locals))
+                signature = Signature(function, frame.f_locals)
+                signature.check_guards("guards" in options)
+                register(signature)
             if check := placement.watch(function, frame):
                 for server in self._family():
                     server.unchecked.append(check)

@@ -24,6 +24,8 @@ _EMPTY = Parameter.empty
 class Signature:
     """Raises ValueError, with the fix, for a function that cannot be a handler."""
 
+    reruns = False  # Whether it was registered with `rerun=True`.
+
     def __init__(self, function: Callable[..., Any], namespace: Json) -> None:
         inner = innermost(function)
         if any(test(inner) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
@@ -40,14 +42,14 @@ class Signature:
         self.contexts: list[str] = []
         self.dependencies: list[Parameter] = []
         self.takes_extra = False
-        self._asked: list[tuple[str, Any, Question]] = []
+        self._asked: list[tuple[Parameter, Question]] = []
         signature = inspect.signature(function)
         self.names = list(signature.parameters)
         for parameter in signature.parameters.values():
             self._classify(parameter)
         self.questions = {
-            name: question.declared(name, kind, list(self.fields))
-            for name, kind, question in self._asked
+            each.name: question.declared(each, list(self.fields), self._given())
+            for each, question in self._asked
         }
         self.injects = bool(self.requests or self.contexts or self.dependencies or self.questions)
         self.returns = self._resolve(signature.return_annotation)
@@ -57,6 +59,20 @@ class Signature:
             signature.parameters[self.names[0]].kind is not Parameter.KEYWORD_ONLY
         )
         self._check_wrapper()
+
+    def _given(self) -> list[str]:
+        """The parameters whose values are known before any question is asked."""
+        dependencies = [parameter.name for parameter in self.dependencies]
+        return [*self.fields, *self.requests, *self.contexts, *dependencies]
+
+    def check_guards(self, has_guards: bool) -> None:
+        """A question comes before stacked decorators, so one could not keep its text private."""
+        looks_up = any(question.looks_up for question in self.questions.values())
+        if looks_up and hasattr(self.function, "__wrapped__") and not has_guards:
+            raise ValueError(
+                "the function in its Ask() runs before its decorators. If one of those checks "
+                "permissions, pass it in guards=[...]. If none does, pass guards=[]"
+            )
 
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _EMPTY:
@@ -109,7 +125,8 @@ class Signature:
         elif any(foreign.is_subclass(member, foreign.REQUEST) for member in members):
             self.requests.append(name)
         elif question := next((mark for mark in marks if isinstance(mark, Question)), None):
-            self._asked.append((name, kind, question))
+            default = _EMPTY if parameter.default is question else parameter.default
+            self._asked.append((parameter.replace(annotation=kind, default=default), question))
         else:
             self.fields[name] = self._field(parameter, notes)
 

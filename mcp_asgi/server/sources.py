@@ -31,7 +31,8 @@ class Source(Protocol):
 
 async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     """Run a source's code on a loop, where the user could not load lazily."""
-    await call.caller.identity(call)
+    call.caller.identity()
+    call.caller.output.acknowledge()
 
     async def start() -> T:
         return await work()

@@ -34,6 +34,7 @@ class ToolOptions(Options, total=False):
     destructive: bool
     idempotent: bool
     open_world: bool
+    rerun: bool
     input_schema: Json
     output_schema: Json
     ignore_extra: bool
@@ -44,6 +45,8 @@ class Tool(Item):
 
     def __init__(self, signature: Signature, options: ToolOptions) -> None:
         self._signature = signature
+        signature.reruns = options.get("rerun", False)
+        self._may_rerun = any(map(options.get, ("rerun", "read_only", "idempotent")))
         self._arguments = Arguments(
             signature.fields,
             raw_schema=options.get("input_schema"),
@@ -89,6 +92,7 @@ class Tool(Item):
         return output.as_object(schema)
 
     def run(self, call: Call) -> Awaitable[Json]:
+        call.may_rerun = self._may_rerun
         arguments = self._arguments.parse(bytes(call.params.arguments))
         return invoke(self._signature, call, arguments, partial(self._render, call.version))
 

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 from wsgiref.util import setup_testing_defaults
 
-from mcp_asgi.asgi import Scope, asgi_app
+from mcp_asgi.asgi import asgi_app
 from mcp_asgi.server.server import as_server
+from mcp_asgi.transports.asgi_wrapper import Scope
 from mcp_asgi.wsgi import wsgi_app
 
 JSON = "application/json"
@@ -124,7 +125,7 @@ async def _asgi(app: Any, path: str, headers: Headers, body: bytes) -> AsyncIter
     task.add_done_callback(lambda _: outbound.put_nowait({}))
 
     async def chunks() -> AsyncIterator[bytes]:
-        while message := await outbound.get():
+        while start and (message := await outbound.get()):
             yield message.get("body", b"")
 
     try:

@@ -24,7 +24,7 @@ from mcp_asgi.server import observe, telemetry
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.dispatch import dispatch
-from mcp_asgi.server.failures import explain
+from mcp_asgi.server.failures import error_response, explain
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription
@@ -119,7 +119,11 @@ class Connection:
             self._start(partial(self._batch, opened, requests), *opened)
 
     def _start(self, work: Work, *requests: Pending) -> None:
-        async def explained(caller: Caller) -> None:
+        caller = Caller()  # This one stands in until the host has made its own.
+
+        async def explained(hosts_own: Caller) -> None:
+            nonlocal caller
+            caller = hosts_own
             try:
                 await work(caller)
             except Exception as problem:
@@ -129,7 +133,12 @@ class Connection:
             try:
                 await self._host(explained)
             except Exception as problem:
-                await _fail(requests, Caller(), problem)
+                error = await explain(Caller(), problem, "a message")
+                await caller.finish(error)
+                for pending in requests:
+                    pending.fail(error)
+            else:
+                await caller.finish()
             finally:
                 self._working.discard(task)
                 self._worked.set()
@@ -148,14 +157,24 @@ class Connection:
         else:
             call.emit = pending.emit
             pending.stop_with(call.cancel)
-            pending.finish(stateless.response(call, await dispatch(call)))
+            response = stateless.response(call, await dispatch(call))
+
+            async def deliver(error: McpError | None) -> None:
+                failed = error and error_response(call.id, call.method, error, stateless=True)
+                pending.finish(failed or response)
+
+            caller.after_commit(deliver)
 
     async def _initialize(self, pending: Pending, message: Message, caller: Caller) -> None:
         changes = Changes(self.server.hub, START)
         with suppress(BackplaneError):
             changes.cursor = await self.server.hub.end(BROADCAST)
         await self._in_session(pending, message, caller)
-        self._open_stream(partial(self._follow, changes))
+
+        async def follow(_: McpError | None) -> None:
+            self._open_stream(partial(self._follow, changes))
+
+        caller.after_commit(follow)  # No notification may come before the response.
 
     async def _in_session(self, pending: Pending, message: Message, caller: Caller) -> None:
         conversation = await self._conversation(caller, [pending])
@@ -168,10 +187,15 @@ class Connection:
 
     async def _batch(self, opened: list[Pending], messages: list[Message], caller: Caller) -> None:
         response = await (await self._conversation(caller, opened)).batch(messages)
-        for pending in opened:
-            pending.finish()
-        if response:
-            self.outbox.put(response)
+
+        async def deliver(error: McpError | None) -> None:
+            if error is None:
+                for pending in opened:
+                    pending.finish()
+                if response:
+                    self.outbox.put(response)
+
+        caller.after_commit(deliver)
 
     async def _conversation(self, caller: Caller, requests: list[Pending]) -> Conversation:
         record: Record = {}
@@ -295,3 +319,6 @@ class _DirectLine(Line):
 
     def finish(self, data: bytes) -> None:
         self._pending.finish(data)
+
+    async def _stored(self) -> None:
+        """Its messages go to no log, so there is nothing to wait for."""

@@ -1,7 +1,8 @@
 """A mounted server: what every HTTP request goes through, whatever the host.
 
 An adapter calls `screen`, then `log_in`, then `handle` inside the host's guards. If those do
-not let the request through, it calls `refuse`.
+not let the request through, it calls `refuse`. If the caller has a `failure` after `handle`, the
+adapter makes its host see a view that failed.
 """
 
 import logging
@@ -25,8 +26,9 @@ from mcp_asgi.protocol.errors import (
 )
 from mcp_asgi.protocol.jsonrpc import Json, RequestId
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
+from mcp_asgi.runtime.job import NO_OUTPUT, Job
 from mcp_asgi.server import observe
-from mcp_asgi.server.failures import explain
+from mcp_asgi.server.failures import Failure, explain, translate
 from mcp_asgi.server.guards import HostResponse
 from mcp_asgi.server.items import as_tuple
 from mcp_asgi.server.server import Server, as_server
@@ -47,7 +49,7 @@ class MountOptions(TypedDict, total=False):
     Attributes:
         name: The route's name. By default it is made from the path: "mcp" for "/mcp".
         allowed_origins: Web pages on these origins may call, as in "https://app.example".
-        identify: A function from the request to the user's id, for home-made logins.
+        identify: A function from the request to the user, or to their id, for home-made logins.
         max_body_size: In bytes. The default is 4 MiB.
         rate_limit: Requests per caller, as in "600/minute".
         min_version: The oldest protocol version to serve.
@@ -98,6 +100,7 @@ class Endpoint:
         self.login = next((each for each in as_tuple(auth) if isinstance(each, TokenLogin)), None)
         if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
             raise ConfigurationError("auth= takes one OAuth guard at most.")
+        self._is_guarded = bool(self.guards or self.login)
         oldest = options.get("min_version", OLDEST)
         if oldest not in VERSIONS:
             raise ConfigurationError(f"min_version= must be one of {', '.join(VERSIONS)}.")
@@ -184,13 +187,17 @@ class Endpoint:
     async def handle(self, exchange: Exchange) -> Reply:
         exchange.reached = True
         caller, message = exchange.caller, None
-        caller.identify = self._identify
+        caller.output, caller.passed_guard = exchange, self._is_guarded
+        caller.credential = exchange.headers.get("authorization")
         host = exchange.headers.get("host")
         caller.place = _place(self.server.name, host, exchange.path, exchange.route)
         try:
+            if self._identify is not None:
+                caller.identify_as(await Job(caller).run(self._identify, caller.request))
             if exchange.method == "POST":
                 self._check_post(exchange)
                 message = jsonrpc.parse(await exchange.read(self.max_body_size))
+                exchange.message = None if isinstance(message, list) else message
                 if logger.isEnabledFor(logging.DEBUG):
                     observe.log_messages("Received", message)
             if self._rate_limit is not None and (cost := _cost(message)):
@@ -202,11 +209,14 @@ class Endpoint:
             else:
                 reply = await streamable.post(self, exchange, message)
         except Exception as problem:
-            id = message.reply_id if isinstance(message, jsonrpc.Message) else None
-            return self._failure(exchange, id, await explain(caller, problem, "a request"))
-        if exchange.cors:
-            reply.headers = reply.headers | exchange.cors
-        return reply
+            error = await translate(caller, problem, "a request")
+            if error is not problem:  # Otherwise it is one of our own, and has been dealt with.
+                caller.fail(Failure.of(problem, error))
+            id = None if exchange.message is None else exchange.message.reply_id
+            reply = self._failure(exchange, id, error)
+        finally:
+            caller.output = NO_OUTPUT  # This breaks a cycle, so that the request is freed at once.
+        return exchange.set_reply(reply)
 
     def _check_post(self, exchange: Exchange) -> None:
         get = exchange.headers.get
@@ -245,7 +255,8 @@ class Endpoint:
     def _failure(self, exchange: Exchange, id: RequestId | None, error: McpError) -> Reply:
         body = jsonrpc.failure(id, error)
         if exchange.head is not None:
-            return Reply(200, EVENTS, frame(body) if exchange.head.status == 200 else b"")
+            is_stream = exchange.head.status == 200
+            return Reply(200, EVENTS, frame(body)) if is_stream else Reply(202, {})
         extra = error.headers | exchange.cors
         if error.status == 401 or isinstance(error, InsufficientScope):
             extra |= self._challenge(exchange, error)

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.runtime.job import HANDLER_THREADS
 from mcp_asgi.runtime.pools import pool
-from mcp_asgi.runtime.waiting import Stepper, in_thread
+from mcp_asgi.runtime.waiting import in_thread, run_blocking
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.server import Server, as_server
 from mcp_asgi.transports.connection import Host, Work
@@ -21,8 +21,15 @@ def on_threads(request: Callable[[], AbstractContextManager[Caller]]) -> Host:
     """Return a host that gives each message a thread and a request, as a WSGI server would."""
 
     def run(work: Work) -> None:
-        with request() as caller:
-            Stepper(work(caller)).finish()
+        failure = None
+        try:
+            with request() as caller:
+                run_blocking(work(caller))
+                if (failure := caller.failure) is not None:
+                    raise failure.exception  # The host ends the request as that of a failed view.
+        except Exception as problem:
+            if failure is None or problem is not failure.exception:
+                raise
 
     return lambda work: in_thread(pool("request", HANDLER_THREADS), lambda: run(work))
 

@@ -6,7 +6,6 @@ request that brings the answer runs it again, as its own user, on whichever work
 
 import hashlib
 import logging
-import math
 import secrets
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
@@ -32,14 +31,17 @@ from mcp_asgi.server import dispatch, questions
 from mcp_asgi.server.call import Call
 from mcp_asgi.server.caller import Caller
 from mcp_asgi.server.dispatch import required
+from mcp_asgi.server.failures import error_response
 from mcp_asgi.server.server import Server
 from mcp_asgi.transports import changes, sessions
-from mcp_asgi.transports.lines import Address, Line, failed, question_id
+from mcp_asgi.transports.lines import Address, Line, question_id
 from mcp_asgi.transports.sessions import RECORD_SECONDS, Session
 
 logger = logging.getLogger("mcp_asgi")
 
 _CANCEL_SECONDS = 10
+_NOT_RUN = ToolError("Not run, because an earlier call in the batch failed. Send it by itself.")
+_UNDONE = ToolError("This call ran, but a later one in the batch failed, which may have undone it.")
 _STATELESS_ONLY = ("server/discover", "subscriptions/listen")
 
 
@@ -82,14 +84,16 @@ class Conversation(Struct):
 
     # Requests
 
-    async def request(self, message: Message, reported: float = -math.inf) -> bytes | None:
+    async def request(self, message: Message, resumed: Waiting | None = None) -> bytes | None:
         """Return the response, or None if a question went out in its place. Raise McpError.
 
-        `reported` is the progress that earlier runs of a resumed call sent.
+        `resumed` is given if the request runs again, with the answers to its questions.
         """
         id, method, params = message.id, message.method, message.params
         call = Call(self.caller, self.server, id, method, params, self.session.version)
-        call.session, call.reported = self.session.key, reported
+        call.session = self.session.key
+        if resumed is not None:
+            call.resumed, call.reported = True, resumed.reported
         if self.line is not None:
             call.emit, call.capabilities = self.line.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
@@ -133,35 +137,53 @@ class Conversation(Struct):
         try:
             response = await run
         except McpError as error:
-            response = failed(line.address.id, line.address.method, error)
+            response = error_response(line.address.id, line.address.method, error)
             if error.code == CANCELLED and self.shares_stream:
                 response = b""
-        if response is not None:
-            line.finish(response)
-        await self.server.hub.written()
+        if response is None:
+            await self.server.hub.written()
+        else:
+            line.finish_after_commit(self.caller, response)
 
     async def batch(self, messages: list[Message]) -> bytes | None:
         """Serve a batch in order. Its calls have no line, so they cannot ask questions."""
         check_batch(messages, self.session.version)
-        responses = []
+        self.caller.runs_more = True
+        responses: list[bytes] = []
+        kept: dict[int, Message] = {}  # The tool calls that have succeeded, by their places.
         for message in messages:
-            self.line = None
             try:
-                jsonrpc.check(message)
-                if message.method == "initialize":
-                    raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
-                if message.is_request:
-                    responses.append(await self.request(message))
-                elif message.method is not UNSET:
-                    await self.notification(message)
-                else:
-                    await self.resume(await self.claim(message), message)
+                responses.append(await self._in_batch(message) or b"")
+                if message.method == "tools/call" and not self._has_failed():
+                    kept[len(responses) - 1] = message
             except McpError as error:
                 if message.is_request or (error.status == 400 and error.code == INVALID_REQUEST):
                     responses.append(jsonrpc.failure(message.reply_id, error))
                 elif not any(each.is_request for each in messages) and not self.shares_stream:
                     raise
-        return b"[%b]" % b",".join(filter(None, responses)) if responses else None
+        for place, message in kept.items() if self._has_failed() else ():
+            if message.is_request:
+                responses[place] = error_response(message.id, message.method, _UNDONE)
+        return b"[%b]" % b",".join(filter(None, responses)) if any(responses) else None
+
+    async def _in_batch(self, message: Message) -> bytes | None:
+        self.line = None
+        jsonrpc.check(message)
+        if message.method == "initialize":
+            raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+        if message.is_request and message.method == "tools/call" and self._has_failed():
+            return error_response(message.id, message.method, _NOT_RUN)
+        if message.is_request:
+            return await self.request(message)
+        if message.method is UNSET:
+            await self.resume(await self.claim(message), message)
+        else:
+            await self.notification(message)
+        return None
+
+    def _has_failed(self) -> bool:
+        """A batch is one request to the host, whose hooks commit all of it or none."""
+        return self.caller.has_hooks and self.caller.failure is not None
 
     # Questions
 
@@ -206,7 +228,7 @@ class Conversation(Struct):
         params = jsonrpc.read_params(waiting.params)
         params.request_state, params.input_responses = waiting.state, waiting.answers
         again = Message("2.0", waiting.address.id, waiting.address.method, params)
-        return await self.request(again, waiting.reported)
+        return await self.request(again, waiting)
 
     # Notifications
 

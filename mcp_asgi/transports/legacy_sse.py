@@ -16,8 +16,8 @@ from mcp_asgi.runtime.pools import pool
 from mcp_asgi.server.items import Kind
 from mcp_asgi.transports import sessions
 from mcp_asgi.transports.changes import Changes
-from mcp_asgi.transports.exchange import EVENTS, TEXT, UNBUFFERED, Chunks, Exchange, Reply, frame
-from mcp_asgi.transports.legacy import Conversation, Elsewhere, check_batch
+from mcp_asgi.transports.exchange import EVENTS, TEXT, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.legacy import Conversation, Elsewhere
 from mcp_asgi.transports.lines import Address, Follower
 from mcp_asgi.transports.sessions import Session
 from mcp_asgi.transports.streams import Stream, streams
@@ -34,7 +34,7 @@ _KINDS: dict[str, Kind] = {
 
 
 async def connect(endpoint: "Endpoint", exchange: Exchange) -> Reply:
-    hub, owner = endpoint.server.hub, await exchange.caller.owner()
+    hub, owner = endpoint.server.hub, exchange.caller.owner()
     id = sessions.new_id(versions.OLDEST, 0, owner)
     key = sessions.read_id(id, owner).key
     exchange.expires_at = float("inf")  # The session outlives a token, and would end with this.
@@ -82,18 +82,14 @@ async def _chunks(endpoint: "Endpoint", key: str, stream: Stream, changes: Chang
 
 async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list[Message]) -> Reply:
     conversation = await _conversation(endpoint, exchange)
-    accepted = Reply(202, TEXT | UNBUFFERED | {"Content-Length": "8"}, b"Accepted")
     if isinstance(message, list):
-        check_batch(message, conversation.session.version)
-        await exchange.acknowledge(accepted)
         line = conversation.line_to(_address(conversation, None, ""))
-        line.finish(await conversation.batch(message) or b"")
-        return Reply(202, {})
+        line.finish_after_commit(exchange.caller, await conversation.batch(message) or b"")
+        return _accepted()
     jsonrpc.check(message)
+    exchange.acknowledgement = _accepted()
     if message.method is UNSET:
-        waiting = await conversation.claim(message)
-        await exchange.acknowledge(accepted)
-        await conversation.resume(waiting, message)
+        await conversation.resume(await conversation.claim(message), message)
     elif not message.is_request:
         await conversation.notification(message)
     else:
@@ -103,9 +99,12 @@ async def post(endpoint: "Endpoint", exchange: Exchange, message: Message | list
         if message.method == "initialize":
             await _remember_handshake(conversation, message.params)
         line.start()
-        await exchange.acknowledge(accepted)
         await conversation.deliver(message)
-    return Reply(202, TEXT, b"Accepted" if exchange.head is None else b"")
+    return _accepted()
+
+
+def _accepted() -> Reply:
+    return Reply(202, TEXT, b"Accepted")
 
 
 def _check_scopes(endpoint: "Endpoint", exchange: Exchange, message: Message) -> None:
@@ -131,7 +130,7 @@ async def _remember_handshake(conversation: Conversation, params: Params) -> Non
 
 async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversation:
     id = parse_qs(exchange.query).get("session_id", [""])[-1]
-    key = sessions.read_id(id, await exchange.caller.owner()).key
+    key = sessions.read_id(id, exchange.caller.owner()).key
     record = await endpoint.server.hub.recall(key)
     if "agreed" not in record:  # The handshake may have been a moment ago, on another worker.
         record = await endpoint.server.hub.get(key)

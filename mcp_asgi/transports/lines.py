@@ -19,7 +19,8 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import McpError, ToolError, Unavailable
 from mcp_asgi.protocol.jsonrpc import RequestId
 from mcp_asgi.runtime import timers
-from mcp_asgi.server.failures import as_result
+from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.failures import error_response
 from mcp_asgi.transports.streams import Stream
 
 LOST = Unavailable("The server lost track of this call. It may or may not have completed.")
@@ -74,6 +75,19 @@ class Line:
         with self._lock:
             self._post(data, None)
 
+    def finish_after_commit(self, caller: Caller, response: bytes) -> None:
+        """Send the response only when the host has committed, or an error if that has failed."""
+
+        async def deliver(error: McpError | None) -> None:
+            id, method = self.address.id, self.address.method
+            self.finish(response if error is None else error_response(id, method, error))
+            await self._stored()
+
+        caller.after_commit(deliver)
+
+    async def _stored(self) -> None:
+        await self._hub.written()
+
     def start(self) -> None:
         self._post(b"", timers.patience)
 
@@ -98,13 +112,6 @@ class Line:
         entry = _encode(Entry(address.id, address.method, address.count, data, due, question))
         self._last_post = now if seconds is not None and question is None else None
         self._hub.post(address.log, entry, address.ttl, not self.direct, expendable)
-
-
-def failed(id: RequestId | None, method: str, error: McpError) -> bytes:
-    result = as_result(method, error)
-    if result is None or id is None:
-        return jsonrpc.failure(id, error)
-    return jsonrpc.response(id, result)
 
 
 def question_id(place: tuple[str, str]) -> str:
@@ -172,7 +179,7 @@ class Follower:
 
     def _ending(self, entry: Entry, error: McpError) -> list[Entry]:
         del self.open[entry.id]
-        messages = [failed(entry.id, entry.method, error)]
+        messages = [error_response(entry.id, entry.method, error)]
         if entry.question is not None and error is not LOST:  # The client closes its dialog.
             messages.insert(0, cancellation(question_id(entry.question)))
         numbered = enumerate(messages, entry.count + 1)

@@ -11,7 +11,8 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import CANCELLED, INVALID_REQUEST, McpError, Unavailable, quoted
 from mcp_asgi.protocol.jsonrpc import Message, RequestId
 from mcp_asgi.runtime.waiting import soon
-from mcp_asgi.transports.lines import NO_ANSWER, cancellation, failed
+from mcp_asgi.server.failures import error_response
+from mcp_asgi.transports.lines import NO_ANSWER, cancellation
 from mcp_asgi.transports.outbox import Outbox
 
 MAX_PENDING = 2000
@@ -46,7 +47,9 @@ class Pending:
                 self._ledger.outbox.put(response)
 
     def fail(self, error: McpError) -> None:
-        self.finish(None if error.code == CANCELLED else failed(self.id, self.method, error))
+        self.finish(
+            None if error.code == CANCELLED else error_response(self.id, self.method, error)
+        )
 
     def stop_with(self, stop: Callable[[], None]) -> None:
         """Say how to stop the work. A cancellation that came before it began counts too."""

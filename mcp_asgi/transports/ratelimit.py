@@ -64,7 +64,7 @@ class RateLimit:
             self._redis = RedisStorage(url, connection_pool(url, _TIMEOUT), wrap_exceptions=True)
 
     async def hit(self, exchange: Exchange, cost: int) -> None:
-        caller = await _caller_of(exchange)
+        caller = _caller_of(exchange)
         if self._redis is None or not await blocking(self._hit_shared, self._redis, caller, cost):
             for windows in self._local:
                 windows.hit(caller, cost)
@@ -87,11 +87,11 @@ class RateLimit:
         return True
 
 
-async def _caller_of(exchange: Exchange) -> str:
+def _caller_of(exchange: Exchange) -> str:
     caller = exchange.caller
     # Of the tenant, only what a client cannot vary at will to get a new count.
     tenant = hostname(exchange.validated_host() or ""), sorted(caller.path_params.items())
-    name = await caller.identity()
+    name = caller.identity()
     who = repr((tenant, name)) if name else f"address {exchange.address}"
     return hashlib.sha256(who.encode(errors="replace")).hexdigest()[:32]
 

@@ -54,7 +54,7 @@ class CallStream(Line):
 
     def _opening(self) -> bytes:
         id = self._id(0)
-        return priming(self._session.version, id) if id and self._exchange.head is None else b""
+        return priming(self._session.version, id) if id and self._exchange.outbox is None else b""
 
     def emit(self, data: bytes, is_progress: bool) -> None:
         super().emit(data, is_progress)
@@ -62,11 +62,14 @@ class CallStream(Line):
         event = frame(data, self._id(self.address.count))
         self._exchange.write(opening + event, is_progress and not opening)
 
-    async def end_with(self, response: bytes) -> Reply:
-        self.finish(response)
-        if self._exchange.gone:  # Only the log can deliver it now.
-            await self._hub.written()
-        return Reply(200, EVENTS, frame(response, self._id(self.address.count)))
+    def end_with(self, response: bytes) -> Reply:
+        """The log gets the response too, for a client that has gone and will resume."""
+        self.finish_after_commit(self._exchange.caller, response)
+        return Reply(200, EVENTS, frame(response, self._id(self.address.count + 1)))
+
+    async def _stored(self) -> None:
+        if self._exchange.gone:  # Only the log can deliver the response now.
+            await super()._stored()
 
     async def follow(self) -> Reply:
         """The call has asked a question. That, and all that follows, comes through the log."""

@@ -17,7 +17,7 @@ from mcp_asgi.server.call import Call
 from mcp_asgi.server.dispatch import dispatch
 from mcp_asgi.transports import sessions, stateless
 from mcp_asgi.transports.changes import Changes, Subscription
-from mcp_asgi.transports.exchange import EVENTS, UNBUFFERED, Chunks, Exchange, Reply, frame
+from mcp_asgi.transports.exchange import EVENTS, Chunks, Exchange, Reply, frame
 from mcp_asgi.transports.legacy import Conversation
 from mcp_asgi.transports.resumable import CallStream, priming, resume_call
 from mcp_asgi.transports.sessions import RECORD_SECONDS, Session, UnknownSession
@@ -95,7 +95,7 @@ async def _initialize(endpoint: "Endpoint", exchange: Exchange, message: Message
     response = await conversation.request(message)
     assert response is not None and conversation.negotiated is not None
     reply = exchange.reply_with(response)
-    id = sessions.new_id(*conversation.negotiated, await exchange.caller.owner())
+    id = sessions.new_id(*conversation.negotiated, exchange.caller.owner())
     reply.headers = reply.headers | {"Mcp-Session-Id": id}
     return reply
 
@@ -113,7 +113,7 @@ async def _conversation(endpoint: "Endpoint", exchange: Exchange) -> Conversatio
     if id is None:
         session = Session("", header or versions.BATCHING, {})
     else:
-        session = sessions.read_id(id, await caller.owner())
+        session = sessions.read_id(id, caller.owner())
         try:
             record = await endpoint.server.hub.recall(session.key)
         except BackplaneError:
@@ -138,9 +138,9 @@ async def _request(endpoint: "Endpoint", exchange: Exchange, message: Message) -
         response = jsonrpc.failure(message.id, error)
     if response is None:
         return await stream.follow()
-    if exchange.head is None:
+    if exchange.outbox is None:
         return exchange.reply_with(response)
-    return await stream.end_with(response)
+    return stream.end_with(response)
 
 
 async def _notice(endpoint: "Endpoint", exchange: Exchange, message: Message) -> Reply:
@@ -150,7 +150,7 @@ async def _notice(endpoint: "Endpoint", exchange: Exchange, message: Message) ->
         await conversation.notification(message)
     else:
         waiting = await conversation.claim(message)
-        await exchange.acknowledge(Reply(202, UNBUFFERED | {"Content-Length": "0"}))
+        exchange.acknowledgement = Reply(202, {})
         await conversation.resume(waiting, message)
     return Reply(202, {})
 

@@ -16,7 +16,7 @@ from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.threads import Daemon
 from mcp_asgi.runtime.waiting import Signal, soon, stepped
 from mcp_asgi.server import telemetry
-from mcp_asgi.transports import servers
+from mcp_asgi.transports import servers, shutdown
 from mcp_asgi.transports.exchange import HEARTBEAT, Chunks, Exchange
 
 logger = logging.getLogger("mcp_asgi")
@@ -36,6 +36,7 @@ class Stream:
     def __init__(self, lifetime: float, on_thread: bool = False) -> None:
         self.signal = Signal()
         self.lifetime = lifetime
+        self.supervised = False  # Whether a library sends its heartbeats, and cuts off a stall.
         self.stopping = False
         self.gone = False
         # What a client that does not read holds up: a task, or a thread that writes to a socket.
@@ -107,6 +108,7 @@ class _Streams:
         if exchange.environ is not None:
             stream.writer = servers.socket_of(exchange.environ)
             stream.check_client = exchange.look
+        stream.supervised = exchange.supervises_streams
         exchange.when_gone(stream.leave)
         if first:
             self._daemon.wake()
@@ -140,8 +142,8 @@ class _Streams:
             )
 
     async def run(self, stream: Stream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
-        servers.listen_for_shutdown()
-        if not stepped.get():
+        shutdown.listen()
+        if not stepped.get() and not stream.supervised:
             stream.writer = asyncio.current_task()
         logger.debug("Stream opened; %d are open", len(self._open))
         telemetry.count_stream(1)
@@ -149,7 +151,8 @@ class _Streams:
             async with aclosing(chunks):
                 async for chunk in chunks:
                     stream.writing_since = time.monotonic()
-                    yield chunk or HEARTBEAT
+                    if chunk or not stream.supervised:
+                        yield chunk or HEARTBEAT
                     stream.writing_since = None
         finally:
             self.release(stream)
@@ -157,7 +160,7 @@ class _Streams:
             logger.debug("Stream closed; %d are open", len(self._open))
 
     def _patrol(self) -> float | None:
-        stopping = servers.shutting_down()
+        stopping = shutdown.has_begun()
         for stream in filter(None, [reference() for reference in list(self._open)]):
             if stream.writer is not None and stream.stalled:
                 logger.warning("Cut off a stream whose client has stopped reading")

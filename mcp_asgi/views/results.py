@@ -3,7 +3,6 @@
 import html
 import re
 from contextlib import suppress
-from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
@@ -13,7 +12,8 @@ from mcp_asgi.protocol.content import Audio, Content, Contents, EmbeddedResource
 from mcp_asgi.protocol.errors import McpError, Refusal, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.call import Call
-from mcp_asgi.server.caller import readable
+from mcp_asgi.server.caller import is_logged_in, readable
+from mcp_asgi.server.failures import AlreadyReported
 from mcp_asgi.server.output import as_object, structured
 from mcp_asgi.server.repair import InvalidArguments
 from mcp_asgi.views.inputs import Inputs
@@ -28,7 +28,7 @@ _ABORT = re.compile(r"<!doctype html>\n<html lang=en>\n<title>.*\n<h1>.*\n<p>([^
 _AFTER_A_FORM = (301, 302, 303)
 
 
-class ViewFailed(Exception):
+class ViewFailed(AlreadyReported):
     """It goes to the log, and the client gets a reference to that."""
 
 
@@ -86,7 +86,8 @@ class Results:
             if name.lower() in answer.headers
         }
         # A challenge would send a client that has logged in round in circles.
-        if status in (401, 403) and (_is_known(answer.user) or _is_known(caller.user)):
+        is_known = caller.passed_guard or is_logged_in(answer.user) or is_logged_in(caller.user)
+        if status in (401, 403) and is_known:
             return Refusal(403, readable(detail) or "Permission denied.")
         error = caller.http_error(status, detail, headers)
         if (wait := headers.get("Retry-After", "")).isdecimal():
@@ -105,10 +106,6 @@ class Results:
                 problems.append((self._inputs.argument_at(place, (*location,)), str(each["msg"])))
             return InvalidArguments(problems)
         return None
-
-
-def _is_known(user: Any) -> bool:
-    return user is not None and bool(getattr(user, "is_authenticated", True))
 
 
 def _asks_for_login(sub: SubRequest) -> bool:

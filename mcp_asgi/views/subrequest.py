@@ -131,15 +131,6 @@ class SubRequest:
         caveat = "" if self.method == "GET" else " The action may have taken effect."
         return ToolError(reason + caveat)
 
-    def can_pass_on(self, cookies: Iterable[str]) -> bool:
-        """Whether there are cookies, and they can still join the response. Log if too late."""
-        names = ", ".join(each.partition("=")[0] for each in cookies)
-        if names and self.call.caller.answered:
-            message = "Too late to send the cookies of %s (%s): the response has started."
-            logger.warning(message, self.call.params.name, names)
-            return False
-        return bool(names)
-
 
 def is_forwarded(header: str) -> bool:
     return not _NOT_FORWARDED.match(header)

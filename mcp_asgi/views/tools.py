@@ -114,6 +114,7 @@ class ViewTool(Item):
             name: source(Context(call)) if callable(source) else source
             for name, source in tool._fixed.items()
         }
+        call.caller.holds_events = True  # The view may set cookies.
         sub = self.inputs.request(call, tool.listing["inputSchema"], fixed)
         return invoke(self._signature, call, {"sub": sub}, lambda _: self._results.render(sub))
 

@@ -229,6 +229,8 @@ async def gated_async(gate: str, ctx: Context, quiet: bool = False) -> str:
         for _ in range(3000):
             if opened(gate):
                 break
+            if ctx.cancelled:  # Only a handler that Flask runs on a loop of its own gets here.
+                note(f"{gate} cancelled")
             await asyncio.sleep(0.01)
         ctx.progress(2, 2, "after")
         note(f"{gate} finished")
@@ -243,10 +245,14 @@ mcp.tool(gated_async, name="hurried_async", timeout=0.2)
 
 
 @mcp.tool
-def chatter(ctx: Context, count: int = 1, size: int = 1, pause: float = 0) -> str:
-    for number in range(count):
-        ctx.progress(number + 1, count, "x" * size)
-        time.sleep(pause)
+def chatter(ctx: Context, count: int = 1, size: int = 1, pause: float = 0, tag: str = "") -> str:
+    try:
+        for number in range(count):
+            ctx.progress(number + 1, count, "x" * size)
+            time.sleep(pause)
+    finally:
+        if tag:
+            note(f"{tag} ended")
     ctx.log("quiet", "debug")
     ctx.log({"loud": "a\u2028b"}, "error")
     return "said"
@@ -285,7 +291,7 @@ def refund(tag: str, sure: Annotated[Confirm, Ask("Refund {tag}?")], ctx: Contex
     return describe(ctx) | {"sure": sure.yes}
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 async def survey(ctx: Context) -> str:
     ctx.progress(1)
     try:
@@ -312,7 +318,7 @@ def connect(account: str, _: Annotated[None, Ask("Log in", url="https://bank.exa
     return "connected"
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def quoted_price(gate: str, ctx: Context) -> int:
     price = 999 if opened(gate) else 5
     return price if ctx.elicit(f"Pay {price}?", bool) else 0

@@ -12,6 +12,7 @@ from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
 from django.db import connection, connections, transaction
 from django.http import HttpResponse
+from django.urls import include, path
 from django.utils import translation
 
 import mcp_asgi_django
@@ -37,7 +38,10 @@ settings.configure(
     ALLOWED_HOSTS=["127.0.0.1", "shop.example", "app"],
     CSRF_TRUSTED_ORIGINS=["https://*.trusted.example"],
     LOGIN_URL="/page",
-    DATABASES={"default": (POSTGRES if POSTGRES["PORT"] else SQLITE) | {"ATOMIC_REQUESTS": True}},
+    DATABASES={
+        "default": (POSTGRES if POSTGRES["PORT"] else SQLITE)
+        | {"ATOMIC_REQUESTS": "SITE_NOT_ATOMIC" not in os.environ}
+    },
     INSTALLED_APPS=[f"django.contrib.{app}" for app in ("auth", "contenttypes", "sessions")],
     SESSION_ENGINE="django.contrib.sessions.backends." + os.environ.get("SITE_SESSIONS", "db"),
     MIDDLEWARE=[
@@ -83,6 +87,8 @@ def tagging(get_response):
     def middleware(request):
         local.tag = request.headers.get("X-Tag")
         translation.activate("de")
+        if request.headers.get("X-Urlconf"):
+            request.urlconf = (path("tenant/", include(settings.ROOT_URLCONF)),)
         with ExitStack() as stack:
             use_database(request.headers, stack)
             response = get_response(request)
@@ -104,7 +110,8 @@ def migrate():
     connection.close()
 
 
-wsgi = get_wsgi_application()
+wsgi = mcp_asgi_django.get_wsgi_application()
+stock = get_wsgi_application()
 asgi = get_asgi_application()
 fast = mcp_asgi_django.get_asgi_application()
 with ThreadPoolExecutor() as off_the_loop:

@@ -74,13 +74,13 @@ async def write_async(text: str, ctx: Context, fail: bool = False) -> int:
     return await Group.objects.filter(name=text).acount()
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def write_then(text: str, what: str, ctx: Context):
     Group.objects.create(name=text)
     if what == "query":
         connection.cursor().execute("SELECT * FROM nowhere")
     if what == "ask":
-        ctx.elicit("Sure?")
+        return ctx.elicit("Sure?").yes
     return ToolResult("No.", is_error=True) if what == "error" else object()
 
 

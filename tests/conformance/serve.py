@@ -39,7 +39,8 @@ def create(host):
         import mcp_asgi_django
 
         getters = {
-            "django-wsgi": wsgi.get_wsgi_application,
+            "django-wsgi": mcp_asgi_django.get_wsgi_application,
+            "django-stock": wsgi.get_wsgi_application,
             "django-asgi": asgi.get_asgi_application,
             "django-fast": mcp_asgi_django.get_asgi_application,
         }

@@ -180,7 +180,7 @@ def test_error_handling():
     raise ToolError("This tool intentionally returns an error for testing")
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_sampling(prompt: str, ctx: Context) -> str:
     """Asks the client's model."""
     return f"LLM response: {ctx.sample(prompt, max_tokens=100).text}"
@@ -192,19 +192,19 @@ def test_missing_capability(reply: Annotated[str, AskModel("Say hello")]) -> str
     return reply
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_elicitation(message: str, ctx: Context) -> str:
     """Asks the user."""
     return outcome(ctx, message, Account)
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_elicitation_sep1034_defaults(ctx: Context) -> str:
     """Asks with defaults."""
     return outcome(ctx, "Check these details", Defaults)
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_elicitation_sep1330_enums(ctx: Context) -> str:
     """Asks with every kind of choice."""
     return outcome(ctx, "Choose", ENUMS)
@@ -219,7 +219,7 @@ def test_input_required_result_elicitation(
     return f"Hello, {user_name.name}!"
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 async def test_input_required_result_sampling(ctx: Context) -> str:
     """Asks the client's model."""
     question = "What is the capital of France?"
@@ -249,7 +249,7 @@ def test_input_required_result_multiple_inputs(
     return f"{greeting} {user_name.name}, with {len(client_roots)} roots"
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_input_required_result_multi_round(ctx: Context) -> str:
     """Asks two things in turn."""
     name = ctx.elicit("Step 1: What is your name?", Name, key="step1").name
@@ -257,7 +257,7 @@ def test_input_required_result_multi_round(ctx: Context) -> str:
     return f"{name} likes {colour}"
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def test_input_required_result_capabilities(ctx: Context) -> str:
     """Asks only what the client can answer."""
     questions = [Ask("What is your name?", Name), AskModel("Say hello")]

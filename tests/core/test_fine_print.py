@@ -56,13 +56,19 @@ def test_a_wrapped_raw_schema_keeps_its_references(mcp):
 
 def test_a_model_is_sent_resources_as_text(mcp):
     blocks = [ResourceLink("a://b", "b"), EmbeddedResource(Contents("a://b", "inside"))]
-    mcp.tool(lambda ctx: ctx.sample([Message("user", each) for each in blocks]).text, name="ask")
+    mcp.tool(
+        lambda ctx: ctx.sample([Message("user", each) for each in blocks]).text,
+        name="ask",
+        read_only=True,
+    )
     [question] = Client(mcp).call("ask", answers=["ok"]).questions
     assert [each["content"]["text"] for each in question["messages"]] == ["b: a://b", "inside"]
 
 
 def test_questions_that_a_client_does_not_support(mcp):
-    mcp.tool(lambda ctx: ctx.ask(Ask("Which?", list[Literal["a", "b"]])), name="several")
+    mcp.tool(
+        lambda ctx: ctx.ask(Ask("Which?", list[Literal["a", "b"]])), name="several", idempotent=True
+    )
     mcp.tool(lambda ctx: ctx.can_ask(AskModel("?", include_context="allServers")), name="context")
     assert Client(mcp, version="2025-06-18").call("several").is_error
     assert Client(mcp).call("several", answers=[{"value": ["a"]}]).value == [["a"]]

@@ -34,7 +34,7 @@ STATE = (
 def shop(backplane):
     mcp = Server("shop", backplane=backplane, question_timeout=100 * 365 * 86400)
 
-    @mcp.tool
+    @mcp.tool(rerun=True)
     def refund(order: int, sure: Annotated[bool, Ask("Refund {order}?")], ctx: Context) -> str:
         ctx.log("Quiet", "debug")
         return f"{order} {sure} {ctx.elicit('Why?', str)}"

@@ -39,7 +39,7 @@ def blocks(text: str = ""):
     return [text, Image(b"a", "image/png"), Audio(b"a", "audio/wav"), ResourceLink("a://b", "b")]
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def ask(ctx: Context) -> bool:
     return ctx.elicit("Sure?", bool, key="sure")
 

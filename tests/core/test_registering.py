@@ -205,7 +205,7 @@ def test_including_a_server_follows_its_changes_and_keeps_its_rules(mcp):
 
 def test_a_question_that_never_settles_is_given_up(mcp):
     counter = iter(range(1000))
-    mcp.tool(lambda ctx: ctx.elicit(f"Number {next(counter)}?"), name="restless")
+    mcp.tool(lambda ctx: ctx.elicit(f"Number {next(counter)}?"), name="restless", rerun=True)
     result, yes = call(mcp, "restless"), {"action": "accept", "content": {"yes": True}}
     while result["resultType"] == "input_required":
         answers = dict.fromkeys(result["inputRequests"], yes)

@@ -107,7 +107,7 @@ def test_flasks_idioms(mcp):
         return ctx.elicit("Sure?").yes
 
     for function in (me, me_async, asks):
-        mcp.tool(function)
+        mcp.tool(function, read_only=True)
     mcp.tool(lambda: ({"error": "Gone."}, 404), name="gone")
     app = flask.Flask("a")
     app.secret_key = "a key that is long enough for signing tokens"

@@ -25,7 +25,7 @@ async def ask_and_wait(gate: str, sure: Annotated[bool, Ask("Sure?")]) -> str:
     return await wait(gate)
 
 
-@mcp.tool
+@mcp.tool(rerun=True)
 async def ask(times: int, ctx: Context) -> int:
     return sum(ctx.elicit(f"Question {number}?", bool) for number in range(times))
 

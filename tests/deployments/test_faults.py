@@ -32,11 +32,7 @@ def backplane(request):
 
 
 def start_gated(wire, gate, url=None):
-    call = wire.connect().message(
-        "tools/call", name="gated", arguments={"gate": gate}, _meta=PROGRESS
-    )
-    events = wire.post(call, url=url)
-    events = wire.stream or events
+    events = wire.begin("tools/call", url, name="gated", arguments={"gate": gate}, _meta=PROGRESS)
     assert events.next()["params"]["progress"] == 1
     return events
 

@@ -154,8 +154,8 @@ def test_a_full_queue_for_the_backplane_loses_logs_and_keeps_the_result(site):
     assert site.log.count("too far behind") == 1
 
 
-def test_waitress_accepts_an_answer_before_the_call_ends():
-    with small_site("waitress") as site, Wire(site.url, OLD) as wire:
+def test_waitress_accepts_an_answer_before_the_call_ends_if_the_connection_will_close():
+    with small_site("waitress") as site, Wire(site.url, OLD, {"Connection": "close"}) as wire:
         events = wire.start("tools/call", name="ask_and_wait", arguments={"gate": "gate"})
         assert wire.answer(events.next(), YES).response.status_code == 202
         (site.folder / "gate").touch()

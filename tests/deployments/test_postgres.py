@@ -1,13 +1,7 @@
 """Django on real PostgreSQL, with ATOMIC_REQUESTS."""
 
-import glob
-import os
-import shutil
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 from tests.harness import processes
@@ -21,24 +15,8 @@ OTHERS = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <>
 
 @pytest.fixture(scope="module")
 def postgres():
-    found = glob.glob("/usr/lib/postgresql/*/bin/initdb") or [processes.program("initdb")]
-    programs, port = os.path.dirname(os.path.realpath(found[-1])), processes.free_port()
-    as_user = []
-    with tempfile.TemporaryDirectory() as folder:
-        if os.geteuid() == 0:  # It refuses to run as root.
-            shutil.chown(folder, "nobody")
-            as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        initdb = [f"{programs}/initdb", "-D", folder, "-U", "postgres", "-A", "trust", "--no-sync"]
-        subprocess.run([*as_user, *initdb], check=True, capture_output=True, cwd=folder)
-        options = ["-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", folder, "-F"]
-        with processes.Process(
-            [*as_user, f"{programs}/postgres", *options], port, cwd=folder
-        ) as up:
-            eventually(lambda: "ready to accept" in up.log)
-            with psycopg.connect(
-                f"host=127.0.0.1 port={port} user=postgres", autocommit=True
-            ) as db:
-                yield db
+    with processes.postgres() as db:
+        yield db
 
 
 def connections(db):

@@ -98,7 +98,7 @@ def test_a_connection_to_a_primary_that_became_a_replica_is_given_up(server, url
 def test_a_url_that_the_app_uses_for_text(server, url):
     mcp = server(url + "?decode_responses=True")
 
-    @mcp.tool
+    @mcp.tool(rerun=True)
     def sure(ctx: Context) -> bool:
         return ctx.elicit("Sure?", bool)
 

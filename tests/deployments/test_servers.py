@@ -1,6 +1,9 @@
 """Standing streams and shutdown, on each kind of web server."""
 
 import os
+import subprocess
+import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -44,7 +47,7 @@ def test_at_sigterm_streams_end_and_calls_finish(host, server):
         standing = [hold_stream(site.wire(era)) for era in ERAS]
         gate, wires = tag(), [site.wire(era) for era in ERAS]
         call = {"name": "gated_async", "arguments": {"gate": gate}, "_meta": PROGRESS}
-        running = [wire.start("tools/call", **call) for wire in wires]
+        running = [wire.begin("tools/call", **call) for wire in wires]
         assert all(events.next()["params"]["progress"] == 1 for events in running)
         site.workers[0].terminate()
         ends = [events.rest(timeout=2) for events in standing]
@@ -106,14 +109,14 @@ def test_gevent(host):
             assert wire.value("globals_async", _meta=PROGRESS)[1] == "bob"
             assert wire.value("refund", tag="x", answers=[accept(yes=True)])["user"] == "bob"
             assert wire.value("write", text=tag(), _meta=PROGRESS) == 1
-            events = wire.start(
-                "tools/call", name="gated_async", arguments={"gate": gate}, _meta=PROGRESS
-            )
-            assert events.next()["params"]["progress"] == 1
-            # The running loop must not trip Django's guard against the ORM in async code.
-            assert site.wire(era).value("count", text="none") == 0
-            site.open_gate(gate)
-            assert text(wire.finish(events)) == gate
+            for tool in ("gated", "gated_async"):
+                call = {"name": tool, "arguments": {"gate": gate + tool}, "_meta": PROGRESS}
+                events = wire.begin("tools/call", **call)
+                assert events.next()["params"]["progress"] == 1
+                # The running loop must not trip Django's guard against the ORM in async code.
+                assert site.wire(era).value("count", text="none") == 0
+                site.open_gate(gate + tool)
+                assert text(wire.finish(events)) == gate + tool
         wires = [site.wire(ERAS[number % 3]) for number in range(9)]
         with ThreadPoolExecutor(9) as pool:
             assert all(pool.map(use_async_handlers, wires))
@@ -134,12 +137,36 @@ def test_events_arrive_as_they_are_sent_on_other_wsgi_servers(server):
     with Site("flask", server) as site:
         for era in (MODERN, OLD) if server == "sync" else ERAS:
             wire, gate = site.wire(era), tag()
-            events = wire.start(
+            events = wire.begin(
                 "tools/call", name="gated", arguments={"gate": gate}, _meta=PROGRESS
             )
             assert events.next()["params"]["progress"] == 1
             site.open_gate(gate)
             assert text(wire.finish(events)) == gate
+        abandoned, wire = tag(), site.wire()
+        arguments = {"count": 3000, "pause": 0.01, "tag": abandoned}
+        events = wire.start("tools/call", name="chatter", arguments=arguments, _meta=PROGRESS)
+        events.next()
+        events.close()
+        site.wait_until(abandoned, "ended")
+
+
+@pytest.mark.parametrize(("multithread", "allowed"), [(False, 0), (True, 1)])
+def test_an_unknown_server_keeps_its_last_thread(multithread, allowed):
+    script = f"""
+        from werkzeug.test import Client
+        from mcp_asgi import Server, wsgi_app
+        client = Client(wsgi_app(Server("unknown"), auth=None))
+        streams = [client.get("/mcp/sse", multithread={multithread}) for _ in range(3)]
+        print(sum(each.status_code == 200 for each in streams))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    assert int(subprocess.check_output(command, timeout=60)) == allowed
+
+
+def test_granian_with_one_thread_has_no_streams():
+    with Site("wsgi", "granian-wsgi", "--blocking-threads", "1") as site:
+        assert hold_stream(site.wire()) == 503
 
 
 def test_preload_and_a_read_only_project(tmp_path):

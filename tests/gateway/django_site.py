@@ -1,8 +1,8 @@
 """A FastMCP server and npm's server-everything, behind Django's own login."""
 
+import logging
 import os
 import sys
-import threading
 
 import django
 from django.conf import settings
@@ -28,12 +28,13 @@ django.setup()
 
 from django.contrib.auth.decorators import login_required, user_passes_test  # noqa: E402
 from django.contrib.auth.models import User  # noqa: E402
-from django.core import asgi, management, wsgi  # noqa: E402
+from django.core import asgi, management  # noqa: E402
 from django.test import Client  # noqa: E402
 
-from mcp_asgi_django import mcp_urls  # noqa: E402
+from mcp_asgi_django import get_wsgi_application, mcp_urls  # noqa: E402
 
 fast = FastMCP("fast")
+logging.getLogger("fastmcp").setLevel(logging.CRITICAL)
 
 
 @fast.tool
@@ -43,18 +44,19 @@ def whoami() -> str:
 
 @fast.tool
 async def rename(ctx: Context) -> str:
-    before = await User.objects.acount()
     await ctx.report_progress(1)
     answer = await ctx.elicit("New name?", Name)
-    mine = User.objects.filter(pk=current_request().user.pk)
-    await mine.aupdate(first_name=answer.data.name)
-    return f"{(await mine.aget()).first_name}, one of {before}"
+    return f"{answer.data.name}, once {current_request().user.username}"
 
 
 @fast.tool
-async def threads() -> int:
-    await User.objects.acount()
-    return sum("upstream" in thread.name for thread in threading.enumerate())
+def users() -> int:
+    return User.objects.count()
+
+
+@fast.tool
+async def users_async() -> int:
+    return await User.objects.acount()
 
 
 @fast.tool
@@ -73,7 +75,7 @@ mcp.include(
 )
 urlpatterns = mcp_urls(mcp, "mcp", auth=login_required)
 urlpatterns += mcp_urls(fast, "alone", auth=login_required)
-wsgi_application, asgi_application = wsgi.get_wsgi_application(), asgi.get_asgi_application()
+wsgi_application, asgi_application = get_wsgi_application(), asgi.get_asgi_application()
 
 if __name__ == "__main__":
     management.call_command("migrate", verbosity=0)

@@ -53,7 +53,8 @@ def test_the_login_comes_first(site):
             "worker",
             "fast_whoami",
             "fast_rename",
-            "fast_threads",
+            "fast_users",
+            "fast_users_async",
             "fast_welcome",
         ]
         assert bob.value("fast_whoami") == "bob"
@@ -64,18 +65,23 @@ def test_the_login_comes_first(site):
 def test_a_fastmcp_server_mounted_as_it_is(site, host):
     with Wire(getattr(site, host) + "/alone", headers=site.ann) as client:
         assert client.value("whoami") == "ann"
-        assert client.value("rename", answers=[accept(name="Anne")]) == "Anne, one of 2"
+        assert client.value("rename", answers=[accept(name="Anne")]) == "Anne, once ann"
 
 
-def test_calls_that_use_the_async_orm_leave_no_threads(site):
-    with Wire(site.asgi + "/alone", headers=site.ann) as client:
-        assert max(client.value("threads") for _ in range(40)) < 5
+@pytest.mark.parametrize("host", ["wsgi", "asgi"])
+@pytest.mark.parametrize("tool", ["users", "users_async"])
+def test_its_handlers_are_told_to_be_ported_if_they_use_the_orm(site, host, tool):
+    with Wire(getattr(site, host) + "/alone", headers=site.ann) as client:
+        for _ in range(2):
+            result = client.call(tool)
+            assert result["isError"] and "Port the handler" in text(result)
+        assert client.value("whoami") == "ann"
 
 
 def test_fastmcp_asks_across_workers(ann):
     assert ann.value("worker") != ann.value("worker")
     for _ in range(2):  # Each server gets to hold the call.
-        assert ann.value("fast_rename", answers=[accept(name="Annie")]) == "Annie, one of 2"
+        assert ann.value("fast_rename", answers=[accept(name="Annie")]) == "Annie, once ann"
         assert ann.value("fast_welcome", answers=[accept(name="Ann")]) == "Welcome, Ann"
         assert ann.value("fast_whoami") == "ann"
 
@@ -145,7 +151,7 @@ def test_the_python_client_through_the_bridge(site, era):
             assert client.protocol_version == era
             assert "all_echo" in [tool.name for tool in (await client.list_tools()).tools]
             renamed = await client.call_tool("fast_rename", progress_callback=report)
-            assert (renamed.content[0].text, reports) == ("Py, one of 2", [1])
+            assert (renamed.content[0].text, reports) == ("Py, once ann", [1])
             read = await client.read_resource("demo://resource/dynamic/text/2")
             assert "Resource 2" in read.contents[0].text
             assert (await client.get_prompt("all_simple-prompt")).messages
@@ -163,4 +169,4 @@ def test_the_typescript_client_through_the_bridge(site, era):
     seen = json.loads(output)
     assert "all_echo" in seen.pop("tools")
     assert "Resource 2" in seen.pop("read")
-    assert seen == {"version": era, "renamed": "Ts, one of 2", "progress": [1], "prompts": 1}
+    assert seen == {"version": era, "renamed": "Ts, once ann", "progress": [1], "prompts": 1}

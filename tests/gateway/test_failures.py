@@ -286,7 +286,7 @@ def test_upstreams_stop_with_us_and_a_fork_gets_its_own():
             yield
             print("ended", flush=True)
 
-        server = including(crude("lingers"))
+        server = including(crude("lingers"), shared=True)
         server.include(MCPServer("own", lifespan=lifespan), "own")
 
         client, wire = Client(wsgi_app(server, "/mcp", auth=None)), Wire("")

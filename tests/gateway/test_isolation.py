@@ -1,13 +1,19 @@
 """What one caller does, or leaves behind, never reaches another."""
 
 import json
+import sys
+import textwrap
 import threading
 
 import pytest
 from fastmcp import Context, FastMCP
+from flask import Flask
+from flask_sqlalchemy import SQLAlchemy
 
 from mcp_asgi import wsgi_app
-from mcp_asgi.gateway import connection
+from mcp_asgi.gateway import connection, stop
+from mcp_asgi.testing import Client
+from mcp_asgi_flask import mount
 from tests.gateway.support import (
     BOTH,
     LEGACY,
@@ -113,3 +119,66 @@ def test_a_request_that_cannot_be_sent_ends_no_other_call(front, sdk_url, way, p
     assert "nested too deeply" in text(bob.request("tools/call", name="pid", **{place: deep}))
     assert ann.value("pid") == first
     assert way == "command" or bob.value("count", name="hanging") >= 1
+
+
+def notebook():
+    """A command of the modern era that keeps state in its process."""
+    script = """
+        from mcp_asgi import Server, serve_stdio
+        mcp, notes = Server("notes"), []
+        mcp.tool(lambda text: notes.append(text) or ",".join(notes), name="note")
+        serve_stdio(mcp)
+    """
+    return [sys.executable, "-c", textwrap.dedent(script)]
+
+
+def test_callers_with_an_unknown_login_are_told_apart_by_their_authorization(front):
+    clients = front(including(notebook()), auth=None)
+    ann, bob = (clients(headers={"Authorization": f"Bearer {name}"}) for name in ("ann", "bob"))
+    notes = [each.value("note", text=text) for each, text in ((ann, "a"), (bob, "b"), (ann, "c"))]
+    assert notes == ["a", "b", "a,c"]
+
+
+@pytest.mark.parametrize(("shared", "second"), [(False, "b"), (True, "a,b")])
+def test_strangers_share_a_command_only_if_asked_to(front, caplog, shared, second):
+    clients = front(including(notebook(), shared=shared), auth=None)
+    assert [clients().value("note", text=text) for text in "ab"] == ["a", second]
+    assert caplog.text.count("identify=") == (not shared)
+
+
+def test_strangers_share_no_session_of_an_older_url(front):
+    with hosting(header_echo()) as url:
+        clients = front(including(url, era="legacy"), auth=None)
+        sessions = {clients().value("header", name="mcp-session-id") for _ in range(3)}
+    assert len(sessions) == 3
+
+
+def test_strangers_cannot_start_more_commands_than_the_limit(front):
+    clients = front(including(crude(), max_sessions=1), auth=None)
+    held = clients().start("tools/call", name="hold", _meta={"progressToken": 1})
+    heard(held, "notifications/progress")
+    assert "busy with 1 sessions" in text(clients().call("pid"))
+
+
+def test_a_server_objects_handlers_cannot_use_flask_sqlalchemy(tmp_path):
+    app, upstream = Flask(__name__), FastMCP("fast")
+    app.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{tmp_path}/db"
+    db = SQLAlchemy(app)
+
+    def one() -> int:
+        return db.session.scalar(db.select(1))
+
+    upstream.tool(one)
+    server = including(upstream, "theirs")
+    server.tool(one)
+    mount(app, server, auth=None)
+    client = Client(app.test_client())
+    try:
+        assert "Port the handler" in client.call("theirs_one").text
+        app.before_request_funcs[None].append(lambda: one() and None)
+        assert "Port the handler" in client.call("theirs_one").text
+        assert client.call("one").value == 1
+        with app.app_context():
+            assert db.engine.pool.checkedout() == 0
+    finally:
+        stop()

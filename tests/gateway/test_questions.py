@@ -25,14 +25,14 @@ def test_answers_that_are_missing_repeated_or_another_users(front):
     clients = front(including(upstream))
     ann = clients()
     first = one_round(ann, "interview")
-    assert one_round(ann, "interview", first)["inputRequests"] == first["inputRequests"]
+    again = one_round(ann, "interview", first)
+    assert again["inputRequests"] == first["inputRequests"]
     with pytest.raises(RpcError, match="not issued to this user"):
-        one_round(clients(user="bob"), "interview", first, accept(name="Bob"))
-    second = one_round(ann, "interview", first, accept(name="Ann"))
-    again = one_round(ann, "interview", first, accept(name="Other"))
-    assert again["inputRequests"] == second["inputRequests"]
-    for _ in range(2):
-        assert text(one_round(ann, "interview", second, SAMPLE)) == "Ann: Hello"
+        one_round(clients(user="bob"), "interview", again, accept(name="Bob"))
+    second = one_round(ann, "interview", again, accept(name="Ann"))
+    with pytest.raises(RpcError, match="used already"):
+        one_round(ann, "interview", again, accept(name="Other"))
+    assert text(one_round(ann, "interview", second, SAMPLE)) == "Ann: Hello"
     assert upstream.counts["interviews"] == 1
 
 

@@ -1,5 +1,6 @@
 """Real servers on loopback, started and ended by the tests."""
 
+import glob
 import os
 import shutil
 import signal
@@ -22,6 +23,7 @@ SERVERS = {
     "fastapi": "uvicorn",
     "flask": "gthread",
     "django-wsgi": "gthread",
+    "django-stock": "gthread",
     "django-asgi": "uvicorn",
     "django-fast": "uvicorn",
 }
@@ -142,6 +144,29 @@ def redis():
     process = Process([program("redis-server"), *options], port)
     process.url = f"redis://127.0.0.1:{port}"
     return process
+
+
+@contextmanager
+def postgres():
+    """Yield a connection to a new database server."""
+    import psycopg
+
+    found = glob.glob("/usr/lib/postgresql/*/bin/initdb") or [program("initdb")]
+    programs, port = os.path.dirname(os.path.realpath(found[-1])), free_port()
+    as_user = []
+    with tempfile.TemporaryDirectory() as folder:
+        if os.geteuid() == 0:  # It refuses to run as root.
+            shutil.chown(folder, "nobody")
+            as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        initdb = [f"{programs}/initdb", "-D", folder, "-U", "postgres", "-A", "trust", "--no-sync"]
+        subprocess.run([*as_user, *initdb], check=True, capture_output=True, cwd=folder)
+        options = ["-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", folder, "-F"]
+        with Process([*as_user, f"{programs}/postgres", *options], port, cwd=folder) as up:
+            eventually(lambda: "ready to accept" in up.log)
+            with psycopg.connect(
+                f"host=127.0.0.1 port={port} user=postgres", autocommit=True
+            ) as db:
+                yield db
 
 
 def let_go_of_redis(mcp):

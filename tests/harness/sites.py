@@ -18,11 +18,15 @@ APPS = {
     "fastapi": "fastapi_site:app",
     "flask": "flask_site:app",
     "django-wsgi": "django_site:wsgi",
+    "django-stock": "django_site:stock",
     "django-asgi": "django_site:asgi",
     "django-fast": "django_site:fast",
 }
 HOSTS = list(APPS)
 DJANGO = [host for host in HOSTS if host.startswith("django")]
+UNWRAPPED = ["django-stock", "django-asgi"]  # Django's own handlers.
+WRAPPED = [host for host in HOSTS if host not in UNWRAPPED]
+ON_WSGI = ["wsgi", "flask", "django-wsgi", "django-stock"]
 FRAMEWORKS = HOSTS[2:]
 PROGRESS = {"progressToken": "p"}
 SHORT_TIMERS = {
@@ -57,9 +61,14 @@ class Site(ExitStack):
             raise
         self.url = self.workers[0].url
 
+    @property
+    def app(self):
+        return f"tests.apps.{APPS[self.host]}"
+
     def _start_worker(self, server, extra):
-        app = f"tests.apps.{APPS[self.host]}"
-        return processes.serve(server or processes.SERVERS[self.host], app, *extra, env=self.env)
+        return processes.serve(
+            server or processes.SERVERS[self.host], self.app, *extra, env=self.env
+        )
 
     def wait_for(self, worker):
         """gunicorn listens before its worker has loaded the app."""

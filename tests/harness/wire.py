@@ -4,6 +4,7 @@ import itertools
 import json
 import queue
 import socket
+import ssl
 import threading
 from contextlib import suppress
 from urllib.parse import urljoin
@@ -15,6 +16,9 @@ ERAS = (MODERN, "2025-11-25", "sse")
 META = "io.modelcontextprotocol/"
 CAPABILITIES = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would make one for every client.
+# gunicorn closes a connection that has been idle for 2 seconds, perhaps just as it is used again.
+_LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=1)
 
 
 def accept(**content):
@@ -89,7 +93,9 @@ class Wire:
 
     def __init__(self, url, era=MODERN, headers=None, cookies=None, capabilities=CAPABILITIES):
         self.url, self.era, self.capabilities = url, era, capabilities
-        self.http = httpx.Client(headers=headers, cookies=cookies, timeout=30, verify=False)
+        self.http = httpx.Client(
+            headers=headers, cookies=cookies, timeout=30, verify=_NO_TLS, limits=_LIMITS
+        )
         self.session = self.stream = self.messages_url = self.server = None
         self.notifications, self.questions = [], []
         self._ids = itertools.count(1)
@@ -161,6 +167,18 @@ class Wire:
         self.last = self.message(method, **params)
         events = _checked(self.post(self.last))
         return self.stream or events
+
+    def begin(self, method, /, url=None, **params):
+        """Like `start`, but over legacy SSE it does not wait for the 202, which may come last."""
+        self.last = self.connect().message(method, **params)
+        if self.stream is None:
+            return _checked(self.post(self.last, url=url))
+        threading.Thread(target=self._post_unheeded, args=(self.last, url), daemon=True).start()
+        return self.stream
+
+    def _post_unheeded(self, message, url):
+        with suppress(httpx.HTTPError):
+            self.post(message, url=url)
 
     def get(self, last_id=None, url=None):
         self.connect()

@@ -55,7 +55,6 @@ def after_a_late(change, interface, logged_in=True):
 
     @mcp.tool
     def late(ctx: Context) -> None:
-        session.setdefault("user", "ada")
         ctx.progress(1)
         change()
 
@@ -66,10 +65,9 @@ def after_a_late(change, interface, logged_in=True):
     return Client(browser).call("late"), browser.get("/session").json
 
 
-@pytest.mark.parametrize("logged_in", [True, False])
 @pytest.mark.parametrize(("change", "left"), [(write, {"user": "ada", "late": True}), (clear, {})])
-def test_it_is_saved_on_the_server(change, left, logged_in):
-    result, stored = after_a_late(change, OnServer, logged_in)
+def test_it_is_saved_on_the_server(change, left):
+    result, stored = after_a_late(change, OnServer)
     assert (result.is_error, stored) == (False, left)
 
 
@@ -80,3 +78,8 @@ def test_it_fails_if_it_needs_a_cookie(change, interface):
     result, stored = after_a_late(change, interface)
     assert result.is_error and "needs a cookie" in result.text
     assert stored == {"user": "ada"}
+
+
+def test_it_fails_if_the_client_has_no_session_yet():
+    result, stored = after_a_late(write, OnServer, logged_in=False)
+    assert (result.is_error, stored) == (True, {})

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.sites import DJANGO, FRAMEWORKS, PROGRESS, Site, tag
-from tests.harness.wire import ERAS, MODERN, text
+from tests.harness.sites import DJANGO, FRAMEWORKS, ON_WSGI, PROGRESS, UNWRAPPED, Site, tag
+from tests.harness.wire import ERAS, MODERN, RpcError, accept, text
 
 streamed_or_not = pytest.mark.parametrize("meta", [None, PROGRESS])
 
@@ -81,15 +81,20 @@ def test_an_async_hook_can_choose_the_language(site, tool):
     assert text(site.wire().call(tool)) == "Oui"
 
 
-@pytest.mark.hosts("flask", *DJANGO)
-def test_a_handler_is_unwound_if_middleware_drops_its_response(site):
-    mark = tag()
-    wire = site.wire(headers={"X-Replace": "1", "X-Tag": mark})
-    message = wire.message("tools/call", name="write", arguments={"text": mark}, _meta=PROGRESS)
-    assert wire.post(message).response.text == "replaced"
-    site.wait_until(mark, "torn down" if site.host == "flask" else "unwound")
-    assert "resumed" not in site.journal(mark)
-    assert site.wire().value("write", text=mark) == 1
+@pytest.mark.hosts("flask", "django-wsgi", "django-fast")
+def test_a_result_that_middleware_replaces_is_no_success(site, era):
+    wire = site.wire(era).connect()
+    wire.http.headers["X-Replace"] = "1"
+    events = wire.begin("tools/call", name="write", arguments={"text": tag()}, _meta=PROGRESS)
+    with pytest.raises(RpcError, match="failed after the call had run"):
+        wire.finish(events)
+
+
+@pytest.mark.hosts(*DJANGO)
+def test_a_connection_that_middleware_swapped_in_is_the_handlers_alone(site, era):
+    wire = site.wire(era, headers={"X-Swap": "acme"})
+    assert wire.value("connection_tenant", _meta=PROGRESS) == "acme"
+    assert {site.wire().value("connection_tenant") for _ in range(12)} == {"nobody"}
 
 
 @pytest.mark.hosts("flask")
@@ -107,10 +112,12 @@ def check_session_writes(site, server_side):
         wire.value(tool, value=tool, _meta=meta)
         assert wire.value("recall") == tool
     for era in ERAS:
+        # Until the session has been written to, the head goes out at the first event, or as a 202.
+        has_head_gone = site.host not in (ON_WSGI if era == "sse" else UNWRAPPED)
         for tool in ("remember", "remember_async", "remember_twice"):
             wire = site.wire(era, tag())
             late = wire.call(tool, value="late", _meta=PROGRESS)
-            if server_side:
+            if server_side or not has_head_gone or (tool == "remember_twice" and era != "sse"):
                 assert wire.value("recall") == "late"
             else:
                 assert late["isError"] and "needs a cookie" in text(late)
@@ -126,7 +133,7 @@ def test_djangos_cookie_sessions():
         check_session_writes(site, server_side=False)
 
 
-@pytest.mark.hosts(*DJANGO)
+@pytest.mark.hosts("django-wsgi", "django-fast")
 def test_a_session_that_would_begin_after_the_headers(site):
     assert "needs a cookie" in text(site.wire().call("remember", value="x", _meta=PROGRESS))
 
@@ -139,10 +146,7 @@ def test_dependencies_with_overrides_cookies_and_clean_up(site, era, meta):
     assert wire.value("with_database", _meta=meta) == "overridden"
     site.wait_until(mark, "background")
     assert site.journal(mark) == ["opened", "used", "committed", "closed", "background"]
-    cookies = {"site_wide", "from_dependency", "from_tool"}
-    if era != "sse":
-        assert set(wire.http.cookies) == cookies - ({"from_tool"} if meta else set())
-    assert "Too late to send set-cookie" in site.log or (era != "sse" and not meta)
+    assert set(wire.http.cookies) == {"site_wide", "from_dependency", "from_tool"}
 
 
 @pytest.mark.hosts("fastapi")
@@ -162,3 +166,24 @@ def test_a_standing_stream_keeps_no_dependency_open(site):
     events = wire.start("subscriptions/listen", notifications={"toolsListChanged": True})
     assert events.next()["params"]["notifications"]
     assert site.journal(mark) == ["opened", "committed", "closed"]
+
+
+def test_a_django_tool_that_reruns_is_a_transaction_without_atomic_requests():
+    with Site("django-stock", SITE_NOT_ATOMIC="1") as site:
+        wire, once, plain = site.wire(), tag(), tag()
+        # The name is unique, so the second run would fail if the first had left its row.
+        wire.call("write_then", text=once, what="ask", answers=[accept(yes=True)])
+        assert wire.call("write", text=plain, fail=True)["isError"]
+        assert [wire.value("count", text=mark) for mark in (once, plain)] == [1, 1]
+        assert "Traceback" not in site.log
+
+
+@pytest.mark.hosts("django-wsgi", "django-fast")
+def test_the_wrapper_serves_an_endpoint_in_a_urlconf_that_middleware_chose(site, era):
+    wire = site.wire(era, path="/tenant/open", headers={"X-Urlconf": "1"})
+    gate = tag()
+    events = wire.begin("tools/call", name="gated", arguments={"gate": gate}, _meta=PROGRESS)
+    assert events.next()["params"]["progress"] == 1
+    site.open_gate(gate)
+    assert text(wire.finish(events)) == gate
+    assert wire.value("survey", answers=[accept(name="Ada"), accept(value=True)], _meta=PROGRESS)

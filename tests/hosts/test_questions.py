@@ -1,10 +1,12 @@
 """One handler asks, and clients of every era answer."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.sites import PROGRESS, tag
+from tests.harness.processes import redis
+from tests.harness.sites import PROGRESS, Site, tag
 from tests.harness.wire import MODERN, RpcError, accept, text
 
 OLD = "2025-11-25"
@@ -119,6 +121,36 @@ def test_state_is_good_for_one_user_one_mount_and_one_call(site):
             retry(wire, state, tag=argument)
     assert site.journal(mark) == []
     assert "structuredContent" in retry(site.wire(MODERN, "bob", "/t/a/mcp", 1), first, tag=mark)
+
+
+def check_one_use(site):
+    mark = tag()
+    first = ask(site.wire(user="bob"), mark)[1]["result"]
+    # Base64 has several spellings of the signature's last character.
+    state = first["requestState"]
+    states = [state, state + "=", state[:-1] + chr(ord(state[-1]) + 1)]
+
+    def use(number):
+        wire = site.wire(user="bob", worker=number % 2)
+        try:
+            return text(retry(wire, first | {"requestState": states[number % 3]}, tag=mark))
+        except RpcError as error:
+            return error.message
+
+    with ThreadPoolExecutor(12) as pool:
+        outcomes = list(pool.map(use, range(12)))
+    assert site.journal(mark) == [""]
+    assert sum("The call may have completed" in each for each in outcomes) >= 3
+
+
+@pytest.mark.hosts("asgi", "django-wsgi")
+def test_state_is_good_for_one_use_however_the_workers_race(site):
+    check_one_use(site)
+
+
+def test_state_is_good_for_one_use_through_redis():
+    with redis() as server, Site("asgi", workers=2, SITE_BACKPLANE=server.url) as site:
+        check_one_use(site)
 
 
 def test_an_answer_counts_only_for_the_question_that_was_asked(site):

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from tests.harness.processes import eventually
-from tests.harness.sites import DJANGO, FRAMEWORKS, HOSTS, PROGRESS, tag
+from tests.harness.sites import DJANGO, FRAMEWORKS, HOSTS, PROGRESS, UNWRAPPED, tag
 from tests.harness.wire import HEADERS, META, MODERN, RpcError
 
 OLD = "2025-11-25"
@@ -304,8 +304,9 @@ def test_old_clients_may_open_the_endpoint_itself(site):
 def test_it_is_a_route_like_any_other(site):
     assert site.wire().value("reverse") == "/t/acme/mcp"
     for meta in ({}, PROGRESS):
-        events = site.wire().start("tools/call", name="chatter", _meta=meta)
-        assert events.response.headers["x-middleware"] == "ran"
+        headers = site.wire().start("tools/call", name="chatter", _meta=meta).response.headers
+        # The head of a reply that streams has gone before middleware gets to add to it.
+        assert ("x-middleware" in headers) == (not meta or site.host in UNWRAPPED)
 
 
 @pytest.mark.hosts("flask", *DJANGO)

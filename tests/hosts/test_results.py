@@ -104,7 +104,7 @@ def test_line_breaks_of_every_kind_are_escaped(site):
 
 @pytest.mark.parametrize("meta", [None, PROGRESS])
 @pytest.mark.contract
-@pytest.mark.logs("postgres://user:secret@db")
+@pytest.mark.logs("postgres://user:secret@db", "Internal error")
 def test_unexpected_errors_go_to_the_log_alone(site, era, meta):
     wire = site.wire(era)
     assert error_of(wire.call("fail", how="expected", _meta=meta)) == "Out of stock."

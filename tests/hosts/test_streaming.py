@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.harness.sites import PROGRESS, tag
+from tests.harness.sites import ON_WSGI, PROGRESS, UNWRAPPED, WRAPPED, tag
 from tests.harness.wire import META, MODERN, RpcError, text
 
 OLD = "2025-11-25"
@@ -13,7 +13,7 @@ both_kinds = pytest.mark.parametrize("tool", ["gated", "gated_async"])
 
 
 def start(wire, tool, gate):
-    events = wire.start("tools/call", name=tool, arguments={"gate": gate}, _meta=PROGRESS)
+    events = wire.begin("tools/call", name=tool, arguments={"gate": gate}, _meta=PROGRESS)
     assert events.next()["params"] == PROGRESS | {"progress": 1, "total": 2, "message": "before"}
     return events
 
@@ -29,7 +29,7 @@ def hang_up_on_quiet_call(site, wire, tool, gate):
 
 
 @both_kinds
-@pytest.mark.contract
+@pytest.mark.hosts(*WRAPPED)
 def test_events_arrive_as_they_are_sent(site, era, tool):
     wire, gate = site.wire(era), tag()
     events = start(wire, tool, gate)
@@ -40,13 +40,24 @@ def test_events_arrive_as_they_are_sent(site, era, tool):
     assert [each["params"]["progress"] for each in wire.notifications] == [2]
 
 
+@both_kinds
+@pytest.mark.hosts(*UNWRAPPED)
+def test_without_a_wrapper_events_come_with_the_result(site, era, tool):
+    wire, gate = site.wire(era), tag()
+    site.open_gate(gate)
+    assert wire.value(tool, gate=gate, _meta=PROGRESS) == gate
+    assert [each["params"]["progress"] for each in wire.notifications] == [1, 2]
+
+
 @pytest.mark.hosts("flask")
-def test_an_async_handler_under_a_flask_decorator_streams_and_stops(site):
+def test_an_async_handler_under_a_flask_decorator_streams_and_stops_at_its_next_report(site):
     wire, finished, cancelled = site.wire(user="bob"), tag(), tag()
     events = start(wire, "gated_behind_login", finished)
     site.open_gate(finished)
     assert text(wire.finish(events)) == finished
     start(wire, "gated_behind_login", cancelled).close()
+    site.wait_until(cancelled, "cancelled")
+    site.open_gate(cancelled)
     site.wait_until(cancelled, "stopped")
 
 
@@ -83,7 +94,7 @@ def elsewhere(site, wire):
 
 
 @both_kinds
-@pytest.mark.contract
+@pytest.mark.hosts(*WRAPPED)
 def test_a_disconnect_cancels_in_2026(site, tool):
     gate = tag()
     start(site.wire(), tool, gate).close()
@@ -110,7 +121,7 @@ def test_a_disconnect_does_not_cancel_in_2025(site, tool):
 
 @both_kinds
 @pytest.mark.parametrize("era", [OLD, "sse"])
-@pytest.mark.contract
+@pytest.mark.hosts(*WRAPPED)
 def test_a_cancellation_reaches_the_worker_that_runs_the_call(site, era, tool):
     wire, gate = site.wire(era), tag()
     events = start(wire, tool, gate)
@@ -121,6 +132,16 @@ def test_a_cancellation_reaches_the_worker_that_runs_the_call(site, era, tool):
     if era == OLD:
         assert [message["error"]["code"] for message in events.rest()] == [-31000]
     assert wire.value("add", a=1) == 2  # On a shared stream, no reply came in between.
+
+
+@both_kinds
+@pytest.mark.hosts(*UNWRAPPED)
+def test_a_cancellation_needs_no_wrapper(site, tool):
+    wire, gate = site.wire("sse"), tag()
+    wire.begin("tools/call", name=tool, arguments={"gate": gate})
+    site.wait_until(gate, "started")
+    wire.notify("notifications/cancelled", requestId=wire.last["id"])
+    site.wait_until(gate, "stopped")
 
 
 def test_a_cancellation_racing_the_result(site):
@@ -140,7 +161,7 @@ def test_timeouts(site, era, tool):
 
 
 @both_kinds
-@pytest.mark.contract
+@pytest.mark.hosts(*WRAPPED)
 def test_resuming_on_another_worker(site, tool):
     wire, gate = site.wire(OLD), tag()
     broken = start(wire, tool, gate)
@@ -183,11 +204,24 @@ def test_a_flood_of_progress_is_thinned_and_the_result_arrives(site, era):
     assert (len(reports) < 4000, reports[-1]) == (True, 5000)
 
 
-@pytest.mark.contract
+@pytest.mark.hosts(*WRAPPED)
 def test_a_legacy_post_is_accepted_at_once_and_does_not_hold_up_the_next(site):
+    """On WSGI that takes a connection which is not kept alive, as behind nginx."""
     wire, gate = site.wire("sse"), tag()
     message = wire.connect().message("tools/call", name="gated", arguments={"gate": gate})
-    assert wire.post(message).response.status_code == 202
+    closing = {"Connection": "close"} if site.host in ON_WSGI else {}
+    accepted = wire.post(message, closing).response
+    assert (accepted.status_code, accepted.text) == (202, "Accepted")
+    assert wire.value("add", a=1) == 2
+    site.open_gate(gate)
+    assert text(wire.finish(wire.stream)) == gate
+
+
+@pytest.mark.contract
+def test_a_slow_legacy_call_holds_up_no_other_on_a_connection_that_is_kept_alive(site):
+    wire, gate = site.wire("sse"), tag()
+    wire.begin("tools/call", name="gated", arguments={"gate": gate})
+    site.wait_until(gate, "started")
     assert wire.value("add", a=1) == 2
     site.open_gate(gate)
     assert text(wire.finish(wire.stream)) == gate

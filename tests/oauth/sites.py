@@ -132,6 +132,8 @@ def django_site():
     urlpatterns.extend(mcp_urls(mcp, auth=[decorators.login_required, guard]))
     urlpatterns.extend([path("login", log_in), path("api/<tenant>/", include(tenants))])
     if HOST == "django-wsgi":
+        return import_module("mcp_asgi_django").get_wsgi_application()
+    if HOST == "django-stock":
         return import_module("django.core.wsgi").get_wsgi_application()
     module = "django.core.asgi" if HOST == "django-asgi" else "mcp_asgi_django"
     return import_module(module).get_asgi_application()

@@ -38,7 +38,7 @@ async def groups(ctx: Context) -> str:
     ctx.progress(1)
     return f"{ctx.user.username} {await Group.objects.acount()}"
 
-@mcp.tool
+@mcp.tool(rerun=True)
 def create(name: str, ctx: Context) -> str:
     Group.objects.create(name=name)
     if not ctx.elicit("Keep it?", Confirm).yes:
@@ -66,7 +66,7 @@ import os
 import flask_login
 from flask import Flask, g
 from flask_jwt_extended import JWTManager, jwt_required
-from mcp_asgi import Context, Server
+from mcp_asgi import Context, Server, ToolError
 from mcp_asgi_flask import mount
 
 print("loading")
@@ -102,6 +102,12 @@ def whoami(ctx: Context) -> str:
 async def contexts() -> list[int]:
     g.seen = g.get("seen", 0) + 1
     return [g.seen, len(torn_down)]
+
+@mcp.tool
+def last_teardown(fail: bool) -> str:
+    if fail:
+        raise ToolError("No.")
+    return repr(torn_down[-1])
 
 mount(app, mcp, auth=guard)
 """
@@ -164,6 +170,13 @@ def test_flask_with_a_user(project, login, options):
         if login == "session" or options:
             child.call("leave")
             assert refusal(child, "whoami")
+
+
+def test_flasks_teardown_sees_a_failure_before_the_client_does(project):
+    with Child(MODERN, FLASK, project, {"LOGIN": "session"}) as child:
+        assert child.call("last_teardown", fail=True)["isError"]
+        assert child.value("last_teardown", fail=False) == "ToolError('No.')"
+        assert child.value("last_teardown", fail=False) == "None"
 
 
 def test_flask_with_no_user(project):

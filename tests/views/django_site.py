@@ -84,6 +84,7 @@ seen = Counter()
 request_started.connect(lambda **_: seen.update(["started"]), weak=False)
 request_finished.connect(lambda **_: seen.update(["finished"]), weak=False)
 
-django_wsgi = wsgi_prefix(wsgi.get_wsgi_application())
+django_wsgi = wsgi_prefix(mcp_asgi_django.get_wsgi_application())
+django_stock = wsgi_prefix(wsgi.get_wsgi_application())
 django_asgi = asgi_prefix(asgi.get_asgi_application())
 django_fast = asgi_prefix(mcp_asgi_django.get_asgi_application())

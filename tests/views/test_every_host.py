@@ -164,23 +164,12 @@ def test_under_a_prefix(visit):
     assert visit("ada", path="/pre/mcp").value("whoami")["path"] == "/pre/whoami"
 
 
-@pytest.mark.parametrize("era", ERAS[:2])
+@pytest.mark.parametrize("era", ERAS)
 def test_session_writes_and_cookies_are_kept(visit, era):
     wire = visit(era=era)
     assert wire.value("remember", word="mint") == "Done."
     assert wire.http.cookies["flavour"] == "mint"
     assert wire.value("recall") == {"word": "mint"}
-
-
-def test_nothing_is_lost_silently_once_the_response_has_started(visit, view_sites, view_host):
-    wire = visit("ada", era="sse")
-    result = wire.call("remember", word="lime")
-    if view_host.startswith("django"):  # Its sessions are on the server.
-        assert wire.value("recall") == {"word": "lime"}
-    else:
-        assert result["isError"]
-        assert "needs a cookie" in text(result)
-    assert "Too late to send the cookies of remember (flavour)" in view_sites(view_host).log
 
 
 def test_results(visit):

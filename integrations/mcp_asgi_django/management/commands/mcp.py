@@ -80,11 +80,15 @@ def _request(pk: Any, scopes: frozenset[str], session: Any) -> Iterator[DjangoCa
     }
     # These two signals are what recycles database connections.
     signals.request_started.send(Command, environ=environ)
+    caller = DjangoCaller(WSGIRequest(environ), {})
     try:
-        caller = DjangoCaller(WSGIRequest(environ), {})
         caller.request.session, caller.scopes = session, scopes
         if apps.is_installed("django.contrib.auth"):
             caller.log_in(SimpleLazyObject(lambda: _load(pk)))
         yield caller
+    except Exception:
+        if caller.failure is not None and caller.failure.is_crash:
+            signals.got_request_exception.send(None, request=caller.request)
+        raise
     finally:
         signals.request_finished.send(Command)

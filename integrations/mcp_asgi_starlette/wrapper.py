@@ -1,0 +1,149 @@
+"""The wrapper as the outermost middleware, so that all other middleware is around the handler."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette.sse import SendTimeoutError
+from starlette.applications import Starlette
+from starlette.responses import Response
+
+from mcp_asgi.runtime import timers
+from mcp_asgi.server.failures import Unexpected
+from mcp_asgi.transports.asgi_wrapper import (
+    AsgiApp,
+    AsgiWrapper,
+    Receive,
+    Scope,
+    Send,
+    start_message,
+)
+from mcp_asgi.transports.exchange import WRAPPER, Chunks, Exchange, Reply
+
+logger = logging.getLogger("mcp_asgi")
+
+_CRASH = "mcp_asgi.crash"
+
+
+class McpMiddleware:
+    """Lets a handler's events out past other middleware, and shows it a failed run as failed.
+
+    `mount` adds it to its app. Add it yourself, last, to an app that has that one mounted in it.
+    """
+
+    def __init__(self, app: AsgiApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if _CRASH in scope:
+            raise scope[_CRASH]
+        if scope.get("method") != "POST":
+            await self.app(scope, receive, send)
+        elif WRAPPER not in scope:
+            await StarletteWrapper(scope, receive, send).run(self.app, receive)
+        else:
+            await self._inside_another_app(scope, receive, send)
+
+    async def _inside_another_app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """This app's error middleware would report a tool error as a crash, so it gets a status."""
+        try:
+            await self.app(scope, receive, send)
+        except Exception as problem:
+            exchange = scope[WRAPPER].exchange
+            failure = exchange and exchange.caller.failure
+            if not failure or failure.is_crash or not _holds(problem, failure.exception):
+                raise
+            await Response(status_code=failure.status)(scope, receive, send)
+
+
+def install(app: Starlette) -> None:
+    """Put the wrapper around all of the app's middleware, also that which is added later."""
+    if app.middleware_stack is not None:
+        _insert(app.middleware_stack)
+    elif "build_middleware_stack" not in vars(app):
+        build = app.build_middleware_stack
+        app.build_middleware_stack = lambda: _insert(build())  # type: ignore[method-assign]
+
+
+def _insert(stack: Any) -> Any:
+    """Starlette's error middleware stays outside, so that it hears only of real crashes."""
+    if not isinstance(stack.app, McpMiddleware):
+        stack.app = McpMiddleware(stack.app)
+    return stack
+
+
+class StarletteWrapper(AsgiWrapper):
+    async def host_raised(self, exchange: Exchange, problem: Exception) -> None:
+        failure = exchange.caller.failure
+        is_ours = failure is not None and _holds(problem, failure.exception)
+        if failure is not None and is_ours and not failure.is_crash:
+            await self.finish(exchange)
+        elif exchange.head is None:
+            # The error handler, Sentry and the server get it as from a view. The server then
+            # drops the connection, so the client must not send another request on it.
+            await self.finish(exchange, ("Connection", "close"))
+            raise problem
+        else:
+            # It is too late to warn the client, so the server must not get the exception.
+            await _report(self._scope, self._receive, problem)
+            if not is_ours:
+                Unexpected(problem, "a request").log()
+            await self.finish(exchange)
+
+    async def send_stream(self, send: Send, reply: Reply) -> None:
+        assert self.exchange is not None
+        await send_stream(self.exchange, reply, self._scope, self._receive, send)
+
+
+def _holds(problem: Exception, wanted: Exception) -> bool:
+    """Middleware that has a task group raises a group."""
+    if isinstance(problem, ExceptionGroup):
+        return problem.subgroup(lambda each: each is wanted) is not None
+    return problem is wanted
+
+
+async def _report(scope: Scope, receive: Receive, problem: Exception) -> None:
+    """Raise an exception through the app's outermost layers, which have Sentry and the handler.
+
+    The wrapper raises it at once, so none of the app's own middleware runs again.
+    """
+
+    async def discard(message: Scope) -> None:
+        pass
+
+    if isinstance(app := scope.get("app"), Starlette):
+        with suppress(Exception):
+            await app({**scope, _CRASH: problem}, receive, discard)
+
+
+async def send_stream(
+    exchange: Exchange, reply: Reply, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """Send a standing stream. sse-starlette pings it, and notices a client that goes or stalls."""
+    assert reply.stream is not None
+    response = EventSourceResponse(
+        _chunks(reply.body, reply.stream),
+        ping=timers.heartbeat,
+        ping_message_factory=lambda: ServerSentEvent(comment="", sep="\n"),
+        send_timeout=timers.stall,
+        # At shutdown a stream ends by itself, once the calls that it carries have ended.
+        shutdown_grace_period=float("inf"),
+    )
+    response.raw_headers = start_message(reply)["headers"]
+    try:
+        await response(scope, receive, send)
+    except SendTimeoutError:
+        logger.warning("Cut off a stream whose client has stopped reading")
+    except OSError:
+        pass  # This is how some servers say that the client has gone.
+    finally:
+        exchange.disconnect()
+        await reply.stream.aclose()
+
+
+async def _chunks(first: bytes, stream: Chunks) -> Chunks:
+    if first:
+        yield first
+    async for chunk in stream:
+        yield chunk

@@ -1,0 +1,75 @@
+"""Flask apps with hooks, classes and WSGI middleware of their own."""
+
+import threading
+
+import pytest
+from flask import Flask, Response, make_response
+
+from mcp_asgi import Context, Server, ToolError
+from mcp_asgi.testing import Client
+from mcp_asgi_flask import mount
+
+
+@pytest.fixture
+def app():
+    return Flask(__name__)
+
+
+@pytest.fixture
+def mcp(app):
+    mcp = Server("test")
+    mount(app, mcp, auth=None)
+    return mcp
+
+
+def test_a_hook_may_keep_its_own_things_in_meta_across_a_question(app, mcp):
+    @mcp.middleware
+    def stash(ctx):
+        assert "mine" not in ctx.meta
+        ctx.meta["mine"] = object()
+        yield
+
+    @mcp.tool(rerun=True)
+    def ask(ctx: Context) -> bool:
+        return ctx.elicit("Sure?").yes and "mine" in ctx.meta
+
+    assert (
+        Client(app.test_client(), version="2025-11-25").call("ask", answers=[{"yes": True}]).value
+    )
+
+
+def test_a_guard_may_make_a_response_of_the_apps_own_class(app, mcp):
+    app.response_class = type("Own", (Response,), {})
+    mcp.tool(lambda: "in", name="enter", guards=[lambda view: lambda: make_response(view())])
+    assert Client(app.test_client()).call("enter").text == "in"
+
+
+@pytest.mark.parametrize("order", ["before the mount", "after the mount"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_wsgi_middleware_is_around_the_handler_even_if_it_is_a_generator(app, order, fails):
+    mcp, local = Server("test"), threading.local()
+
+    def with_tenant(inner):
+        def middleware(environ, start_response):
+            local.tenant = "acme"
+            try:
+                yield from inner(environ, start_response)
+            finally:
+                del local.tenant
+
+        return middleware
+
+    @mcp.tool
+    def tenant(ctx: Context) -> str:
+        ctx.progress(1)
+        if fails:
+            raise ToolError(local.tenant)
+        return local.tenant
+
+    if order == "before the mount":
+        app.wsgi_app = with_tenant(app.wsgi_app)
+    mount(app, mcp, auth=None)
+    if order == "after the mount":
+        app.wsgi_app = with_tenant(app.wsgi_app)
+    result = Client(app.test_client()).call("tenant")
+    assert (result.text, result.is_error, len(result.progress)) == ("acme", fails, 1)
