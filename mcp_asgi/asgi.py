@@ -47,9 +47,7 @@ async def read_body(receive: Receive, limit: int) -> bytes:
 class AsgiExchange(Exchange):
     wrapper: AsgiWrapper
 
-    def __init__(
-        self, caller: Caller, route: str, scope: Scope, receive: Receive, wrapper: AsgiWrapper
-    ) -> None:
+    def __init__(self, caller: Caller, route: str, scope: Scope, receive: Receive) -> None:
         self.caller = caller
         self.route = route
         self.method = scope["method"]
@@ -57,7 +55,6 @@ class AsgiExchange(Exchange):
         self.headers = headers_of(scope)
         self._scope = scope
         self._receive = receive
-        self.attach(wrapper)
 
     def look(self, _: object = None) -> None:
         self.wrapper.look()
@@ -99,7 +96,8 @@ def asgi_app(
         request = Request(found[1])
         request.scope = scope
         wrapper = AsgiWrapper(scope, receive, send)
-        exchange = AsgiExchange(BareCaller(request), found[0], scope, receive, wrapper)
+        exchange = AsgiExchange(BareCaller(request), found[0], scope, receive)
+        exchange.attach(wrapper)
         try:
             return await wrapper.send_reply(await serve_bare(router.endpoint, exchange))
         finally:

@@ -160,7 +160,7 @@ def wsgi_app(
 
 
 def _nothing_here(environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-    start(start_response, Router.not_found, *Router.not_found.length_header())
+    start(start_response, Router.not_found)
     return [Router.not_found.body]
 
 

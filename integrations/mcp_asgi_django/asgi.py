@@ -29,6 +29,7 @@ from mcp_asgi.transports.asgi_wrapper import AsgiWrapper, Receive, Scope
 from mcp_asgi.transports.endpoint import Endpoint
 from mcp_asgi.transports.exchange import Disconnected, TooLarge
 from mcp_asgi_django.exchange import DjangoExchange
+from mcp_asgi_django.failures import HANDLER
 
 # Threads are made as needed, and Django's own handler has no limit at all.
 _MAX_THREADS = 2000
@@ -59,6 +60,7 @@ class _Handler(ASGIHandler):
         endpoint = _endpoint_at(get_resolver(settings.ROOT_URLCONF), split_path(scope)[1])
         usual: Any = super().handle
         wrapper = AsgiWrapper(scope, receive, send)
+        scope[HANDLER] = self if endpoint is None else self.synchronous
         if endpoint is not None:
             with suppress(Disconnected):
                 body = await _bounded_body(scope, receive, endpoint.max_body_size)

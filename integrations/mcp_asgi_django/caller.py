@@ -33,6 +33,7 @@ class DjangoCaller(Caller):
     vouched = False  # Whether `log_in` gave the user.
     cookies: SimpleCookie | None = None  # For the response.
     server_loop: asyncio.AbstractEventLoop | None = None  # Set on ASGI.
+    hides_failures = False  # Whether middleware sees a 200 when a run fails, for want of a wrapper.
     has_hooks = True
 
     def __init__(self, request: HttpRequest, path_params: Mapping[str, Any]) -> None:
@@ -91,6 +92,8 @@ class DjangoCaller(Caller):
             if alias not in exempt
             and (database["ATOMIC_REQUESTS"] or (signature.reruns and _is_real(database)))
         ]
+        if self.hides_failures:
+            atomic += [alias for alias in _in_middlewares_transaction() if alias not in atomic]
         if not atomic:
             return super().around(signature, work)
         return _atomically(atomic, partial(super().around, signature, work))
@@ -118,6 +121,15 @@ class DjangoCaller(Caller):
         if isinstance(outcome, Exception) and (refusal := rest.explain(outcome)):
             return self.http_error(*refusal)
         return None
+
+
+def _in_middlewares_transaction() -> list[str]:
+    """Middleware that rolls back on an error status will not see one, so we use a savepoint."""
+    return [
+        connection.alias
+        for connection in connections.all(initialized_only=True)
+        if not all(block._from_testcase for block in connection.atomic_blocks)  # type: ignore[attr-defined]
+    ]
 
 
 def _is_real(database: Mapping[str, Any]) -> bool:

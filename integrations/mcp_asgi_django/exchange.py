@@ -35,6 +35,7 @@ class DjangoExchange(WsgiExchange):
             self.environ = None
             self.attach(wrapper := request.scope.get(WRAPPER))
             caller.server_loop = wrapper.loop if wrapper else self._follow_djangos_handler()
+        caller.hides_failures = self.wrapper is None
 
     @property
     def scheme(self) -> str:
@@ -97,10 +98,14 @@ def respond_to_failure(exchange: DjangoExchange) -> HttpResponseBase:
     failure, reply = exchange.caller.failure, exchange.reply
     assert failure is not None and reply is not None
     failures.report(exchange.caller.request, failure)
-    # A wrapper sends the reply itself, whatever middleware makes of this response.
-    response = respond(exchange, reply if exchange.wrapper is None else Reply(200, {}))
-    failures.show_status_to_middleware(response, failure.status)
-    return response
+    if exchange.wrapper is None:
+        # Middleware could put an error page in the place of a reply that had an error status.
+        if failure.is_crash and exchange.caller.session is not None:
+            exchange.caller.session.modified = False  # Django saves no session after a crash.
+        return respond(exchange, reply)
+    response: Any = respond(exchange, Reply(failure.status, {}))
+    response._has_been_logged = True  # A crash has been, and a question is not worth a warning.
+    return response  # type: ignore[no-any-return]
 
 
 def finish_at_close(exchange: DjangoExchange, response: Any) -> None:

@@ -11,10 +11,12 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.exception import response_for_exception
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse
 from django.utils.module_loading import import_string
 
 from mcp_asgi.server.failures import Failure
+
+HANDLER = "mcp_asgi.handler"  # Our own handlers put themselves in the environ or the scope.
 
 
 def report(request: HttpRequest, failure: Failure) -> None:
@@ -22,17 +24,22 @@ def report(request: HttpRequest, failure: Failure) -> None:
     try:
         raise failure.exception  # The hooks and the signal's receivers read `sys.exc_info()`.
     except Exception as exception:
-        hooks = _exception_hooks(tuple(settings.MIDDLEWARE))
-        is_handled = any(hook(request, exception) for hook in hooks)
-        if failure.is_crash and not is_handled:
+        if not _run_exception_hooks(request, exception) and failure.is_crash:
             response_for_exception(request, exception)
     finally:
         failure.log()
 
 
+def _run_exception_hooks(request: HttpRequest, exception: Exception) -> bool:
+    """Return whether one of them has answered the exception."""
+    if handler := getattr(request, "scope", request.META).get(HANDLER):
+        return handler.process_exception_by_middleware(exception, request) is not None
+    return any(hook(request, exception) for hook in _hooks_of(tuple(settings.MIDDLEWARE)))
+
+
 @cache
-def _exception_hooks(middleware: tuple[str, ...]) -> list[Callable[..., Any]]:
-    """A view cannot reach the handler's own instances, so these are made anew."""
+def _hooks_of(middleware: tuple[str, ...]) -> list[Callable[..., Any]]:
+    """A view cannot reach the instances that Django's own handler has, so these are made anew."""
     hooks = []
     for factory in map(import_string, reversed(middleware)):
         try:
@@ -41,22 +48,3 @@ def _exception_hooks(middleware: tuple[str, ...]) -> list[Callable[..., Any]]:
         except MiddlewareNotUsed:
             continue
     return hooks
-
-
-def show_status_to_middleware(response: HttpResponseBase, status: int) -> None:
-    """Give the response an error status until it has come out of the middleware."""
-    response._resource_closers = _Closers(response)  # type: ignore[attr-defined]
-    response.status_code = status
-
-
-class _Closers(list[Callable[[], None]]):
-    """Puts the status back. Django adds `request.close` to this list after the last middleware."""
-
-    def __init__(self, response: Any) -> None:
-        super().__init__(response._resource_closers)
-        self._response, self._status = response, response.status_code
-
-    def append(self, closer: Callable[[], None]) -> None:
-        if isinstance(getattr(closer, "__self__", None), HttpRequest):
-            self._response.status_code = self._status
-        super().append(closer)

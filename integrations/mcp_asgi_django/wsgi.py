@@ -6,6 +6,7 @@ import django
 from django.core.handlers.wsgi import WSGIHandler
 
 from mcp_asgi.transports.wsgi_wrapper import call_wrapped
+from mcp_asgi_django.failures import HANDLER
 
 
 def get_wsgi_application() -> WSGIHandler:
@@ -16,5 +17,6 @@ def get_wsgi_application() -> WSGIHandler:
 
 class _Handler(WSGIHandler):
     def __call__(self, environ: Any, start_response: Any) -> Any:
+        environ[HANDLER] = self
         # Sentry and tracers hook into Django's own method, so every request must go through it.
         return call_wrapped(super().__call__, environ, start_response)

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from flask import Flask, Request, Response, current_app, g, session
+from flask.globals import request_ctx
 from flask.sessions import SecureCookieSessionInterface
 from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
@@ -14,6 +15,7 @@ from werkzeug.http import parse_cookie
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.failures import Unexpected
 from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
 from mcp_asgi_flask import orm
@@ -21,6 +23,7 @@ from mcp_asgi_flask import orm
 
 class FlaskCaller(Caller):
     has_hooks = True
+    _held: Any = None
 
     def __init__(self, app: Flask, request: Request) -> None:
         super().__init__(request)
@@ -68,6 +71,19 @@ class FlaskCaller(Caller):
         if not all(wanted.values()):  # It has been cleared, which counts if the server had it.
             return bool(interface.open_session(self.app, self.request))
         return not wanted.items() <= self.request.cookies.to_dict().items()
+
+    def hold_teardown(self) -> None:
+        """Keep the request's context open until `finish`, as a response that streams can."""
+        self._held = request_ctx._get_current_object()  # type: ignore[attr-defined]
+        self._held.push()
+
+    async def finish(self, error: McpError | None = None) -> None:
+        if self._held is not None and self.failure is not None:
+            try:
+                self._held.pop(self.failure.exception)
+            except Exception as problem:
+                Unexpected(problem, "a teardown hook").log()
+        await super().finish(error)
 
     def refuse_orm(self) -> None:
         orm.refuse_outside_requests(self.app)

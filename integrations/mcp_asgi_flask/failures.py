@@ -3,22 +3,24 @@
 from collections.abc import Iterable
 
 from flask import Flask, Response
+from werkzeug.exceptions import HTTPException, UnprocessableEntity
 
 from mcp_asgi.server.failures import Failure
 from mcp_asgi.transports.wsgi_bodies import Environ, StartResponse, WsgiApp
-from mcp_asgi.transports.wsgi_wrapper import RunFailed, call_wrapped
+from mcp_asgi.transports.wsgi_wrapper import call_wrapped
+from mcp_asgi_flask.caller import FlaskCaller
 
 
-def fail_view(app: Flask, failure: Failure) -> Response:
+def fail_view(caller: FlaskCaller, failure: Failure) -> Response:
     """End the view as one ends that has crashed, has called `abort`, or has been interrupted."""
-    if failure.is_crash:
+    if failure.is_crash or isinstance(failure.exception, HTTPException):
         raise failure.exception
-    response = app.response_class(status=failure.status)
-    if failure.is_http_error:
-        return response
-    # Flask hands this exception to the teardown hooks, but neither logs nor signals it. It also
-    # skips the `after_request` hooks, which must see the error status, so they are run first.
-    raise RunFailed(app.finalize_request(response)) from failure.exception
+    if failure.is_http_error:  # The app has made a response of it already.
+        return caller.app.response_class(status=failure.status)
+    # To error handlers and `after_request` hooks this is an `abort`, which nobody is alerted to.
+    # Flask would then tell the teardown hooks that all went well, so we run those ourselves.
+    caller.hold_teardown()
+    raise UnprocessableEntity from failure.exception
 
 
 class Wrapped:
@@ -29,3 +31,9 @@ class Wrapped:
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         return call_wrapped(self.__wrapped__, environ, start_response)
+
+
+def wrap(app: Flask) -> None:
+    """Make the wrapper the app's outermost middleware, unless it is that already."""
+    if not isinstance(app.wsgi_app, Wrapped):
+        app.wsgi_app = Wrapped(app.wsgi_app)  # type: ignore[method-assign]

@@ -16,7 +16,7 @@ from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
 from mcp_asgi.transports.wsgi_bodies import StreamBody
 from mcp_asgi.wsgi import WsgiExchange, before_guards, guarded_reply, handle
 from mcp_asgi_flask.caller import FlaskCaller
-from mcp_asgi_flask.failures import Wrapped, fail_view
+from mcp_asgi_flask.failures import fail_view, wrap
 
 _EXCHANGE = "mcp_asgi.exchange"
 # Quicker than the proxy's attributes, and two of its users run for every request of the site.
@@ -74,12 +74,13 @@ def _install(app: Flask) -> None:
         # First in line, and last to see the response: around the app's own guards.
         app.before_request_funcs.setdefault(None, []).insert(0, _before)
         app.after_request(_after)
-        app.wsgi_app = Wrapped(app.wsgi_app)  # type: ignore[method-assign]
+        wrap(app)
 
 
 def _before() -> Response | None:
     """Answer preflights, and log tokens in, before the app's `before_request` guards run."""
     app: Flask = current_app._get_current_object()  # type: ignore[attr-defined]
+    wrap(app)  # Middleware may have been added after the mount. Flask has no earlier hook.
     current = _current()
     view = app.view_functions.get(current.endpoint or "")
     if not hasattr(view, "mcp_route"):
@@ -145,4 +146,4 @@ def _end_view(exchange: _Exchange, response: Any) -> Any:
     if exchange.wrapper is None:  # As under `test_request_context`, with no `wsgi_app` around it.
         run_blocking(caller.finish())
         return _respond(exchange, exchange.reply) if caller.failure and exchange.reply else response
-    return response if caller.failure is None else fail_view(caller.app, caller.failure)
+    return response if caller.failure is None else fail_view(caller, caller.failure)

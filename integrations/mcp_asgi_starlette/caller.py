@@ -1,7 +1,7 @@
 """Starlette's users, guards and sessions, as the core sees them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol.errors import ConfigurationError, McpError
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.runtime.waiting import Signal
-from mcp_asgi.server.caller import Caller
+from mcp_asgi.server.caller import Caller, is_logged_in
 from mcp_asgi.server.guards import Passed, decorate, require_passed
 from mcp_asgi.server.signature import Signature
 
@@ -54,6 +54,12 @@ class StarletteCaller(Caller):
 
     def response_headers(self) -> Sequence[tuple[str, str]]:
         return [("Set-Cookie", cookie) for cookie in self.view_cookies]
+
+    def remember_user(self) -> None:
+        # A commit expires an ORM's user. Reading it afterwards would query on the event loop.
+        with suppress(ConfigurationError):
+            if is_logged_in(self.user):
+                self.identity()
 
     def second_request(self) -> AbstractAsyncContextManager[None]:
         """Goes around the request that an exposed view is sent."""

@@ -32,7 +32,7 @@ class Dependencies:
     @asynccontextmanager
     async def around_handler(self, route: Any) -> AsyncIterator[Json]:
         """Add a handler's own. They close with it, and so can turn its exception into another."""
-        async with closing(AsyncExitStack()) as stack:
+        async with Closing(AsyncExitStack()) as stack:
             yield await self._solve(route, stack, dict(self._cache))
 
     async def close(self) -> None:
@@ -62,18 +62,17 @@ class Dependencies:
         return solved.values
 
 
-@asynccontextmanager
-async def closing(stack: AsyncExitStack) -> AsyncIterator[AsyncExitStack]:
+class Closing:
     """Like `async with stack`, but a dependency that swallows an exception does not undo it."""
-    raised = None
-    async with stack:
-        try:
-            yield stack
-        except BaseException as problem:
-            raised = problem
-            raise
-    if raised is not None:
-        raise raised
+
+    def __init__(self, stack: AsyncExitStack) -> None:
+        self._stack = stack
+
+    async def __aenter__(self) -> AsyncExitStack:
+        return self._stack
+
+    async def __aexit__(self, *exc_info: Any) -> None:
+        await self._stack.__aexit__(*exc_info)
 
 
 def declare(function: Any, parameters: Sequence[Parameter]) -> Any:

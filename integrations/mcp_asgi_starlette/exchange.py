@@ -1,23 +1,22 @@
 """Starlette's request and response."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from inspect import isawaitable
 from typing import Any
 
 from msgspec.structs import replace
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from mcp_asgi.asgi import AsgiExchange, read_body
 from mcp_asgi.server.guards import decorate
-from mcp_asgi.transports.asgi_wrapper import AsgiApp, Receive, Scope, Send, send_whole
+from mcp_asgi.transports.asgi_wrapper import AsgiApp, Receive, Scope, Send, decoded, send_whole
 from mcp_asgi.transports.endpoint import Endpoint
 from mcp_asgi.transports.exchange import WRAPPER, Reply, TooLarge
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.wrapper import StarletteWrapper, install, send_stream
-
-EXCHANGE = "mcp_asgi.exchange"
+from mcp_asgi_starlette.wrapper import StarletteWrapper, install
 
 
 class StarletteExchange(AsgiExchange):
@@ -37,24 +36,25 @@ class StarletteExchange(AsgiExchange):
         return self.headers.get("host") if hosts and "*" not in hosts else None
 
 
-async def serve_route(
+def serve_route(
     view: AsgiApp, caller: StarletteCaller, route: str, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Run one of the endpoint's routes, with its exchange in the scope."""
-    wrapper = scope.get(WRAPPER) or StarletteWrapper(scope, receive, send)
-    scope[EXCHANGE] = StarletteExchange(caller, route, scope, receive, wrapper)
+) -> Awaitable[None]:
+    """Run one of the endpoint's routes. The view finds its exchange with `exchange_of`."""
     # An endpoint that was mounted on a router may meet its app only now.
     if isinstance(app := scope.get("app"), Starlette):
         install(app)
-    try:
-        if WRAPPER in scope:
-            await view(scope, receive, send)
-        else:
-            # This request came in unwrapped. Middleware would take an event for the view's end.
-            caller.holds_events = bool(getattr(app, "user_middleware", None))
-            await wrapper.run(view, receive)
-    finally:
-        del scope[EXCHANGE]
+    if (wrapper := scope.get(WRAPPER)) is not None:
+        StarletteExchange(caller, route, scope, receive).attach(wrapper)
+        return view(scope, receive, send)
+    # This request came in unwrapped. Middleware would take an event for the view's end.
+    caller.holds_events = bool(getattr(app, "user_middleware", None))
+    wrapper = StarletteWrapper(scope, receive, send)
+    StarletteExchange(caller, route, scope, receive).attach(wrapper)
+    return wrapper.run(view, receive)
+
+
+def exchange_of(scope: Scope) -> Any:
+    return scope[WRAPPER].exchange
 
 
 class ReplyResponse(Response):
@@ -70,35 +70,34 @@ class ReplyResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, reply = self._exchange, self._reply
-        added = [*exchange.caller.response_headers(), *self.headers.items()]
-        await send_reply(exchange, replace(reply, host_headers=added), scope, receive, send)
+        if added := [*exchange.caller.response_headers(), *decoded(self.raw_headers)]:
+            reply = replace(reply, host_headers=added)
+        await send_reply(exchange, reply, send)
         if self.background is not None:
             await self.background()
 
 
-async def send_reply(
-    exchange: StarletteExchange, reply: Reply, scope: Scope, receive: Receive, send: Send
-) -> None:
+def send_reply(exchange: StarletteExchange, reply: Reply, send: Send) -> Awaitable[None]:
+    """Send a reply through the app's middleware, as any response goes."""
     if reply.stream is None:
-        await send_whole(send, reply)
-    else:
-        await send_stream(exchange, reply, scope, receive, send)
+        return send_whole(send, reply, pause=exchange.head is None)
+    return exchange.wrapper.send_stream(send, reply)
 
 
 def failed_response(exchange: StarletteExchange) -> Response:
     """End the view as one that has failed. The wrapper gives the client MCP's reply."""
     failure = exchange.caller.failure
     assert failure is not None
-    if not failure.is_http_error:
-        raise failure.exception  # A status would not stop middleware that commits on no exception.
-    return Response(status_code=failure.status)
+    if failure.is_http_error and not isinstance(failure.exception, HTTPException):
+        return Response(status_code=failure.status)  # The app has made a response of it already.
+    raise failure.exception  # A mere status would not stop a commit that follows no exception.
 
 
 async def guarded_response(
-    endpoint: Endpoint, request: Request, guarded: Callable[[Request], Any]
+    endpoint: Endpoint, guarded: Callable[[Request], Any], request: Request
 ) -> Response:
     """Return what the guarded endpoint answers, or the translation of a guard's refusal."""
-    exchange = request.scope[EXCHANGE]
+    exchange = exchange_of(request.scope)
     exchange.caller.request = request
     if reply := endpoint.screen(exchange) or (endpoint.login and await endpoint.log_in(exchange)):
         return ReplyResponse(exchange, reply)
@@ -118,7 +117,7 @@ def guarded_view(endpoint: Endpoint, guards: Sequence[Any]) -> Callable[[Request
     """The endpoint as a view inside its decorators, which see a failed run as an exception."""
 
     async def view(request: Request) -> Response:
-        exchange = request.scope[EXCHANGE]
+        exchange = exchange_of(request.scope)
         reply = await endpoint.handle(exchange)
         if exchange.caller.failure is not None:
             raise exchange.caller.failure.exception

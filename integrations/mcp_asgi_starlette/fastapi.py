@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
-from functools import lru_cache
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -15,13 +15,13 @@ from fastapi.routing import APIRoute
 from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.failures import explain
+from mcp_asgi.server.failures import Unfinished, explain
 from mcp_asgi.server.signature import Signature
 from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
 from mcp_asgi.transports.endpoint import METHODS, Endpoint
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.dependencies import Dependencies, closing, declare, guard_route, route_with
-from mcp_asgi_starlette.exchange import EXCHANGE, guarded_response, guarded_view, serve_route
+from mcp_asgi_starlette.dependencies import Closing, Dependencies, declare, guard_route, route_with
+from mcp_asgi_starlette.exchange import exchange_of, guarded_response, guarded_view, serve_route
 from mcp_asgi_starlette.wrapper import install
 
 T = TypeVar("T")
@@ -65,9 +65,9 @@ def install_at_startup(router: APIRouter) -> None:
 
 def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
     class McpRoute(base):  # type: ignore[misc]
-        async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
             caller = FastApiCaller(Request(scope, receive, send))
-            await serve_route(super().handle, caller, route, scope, receive, send)
+            return serve_route(super().handle, caller, route, scope, receive, send)
 
         def get_route_handler(self) -> Callable[[Request], Awaitable[Response]]:
             # FastAPI keeps its cache of dependencies to itself. So its handler gets an endpoint
@@ -80,10 +80,7 @@ def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
             finally:
                 included.dependant = dependant
 
-            async def handler(request: Request) -> Response:
-                return await guarded_response(endpoint, request, solving)
-
-            return handler
+            return partial(guarded_response, endpoint, solving)
 
     return McpRoute
 
@@ -103,10 +100,12 @@ def _solving_endpoint(route: Any) -> APIRoute:
     real = SimpleNamespace(**{name: getattr(route, name) for name in fields})
 
     async def endpoint(request: Request, response: Response, tasks: BackgroundTasks) -> Any:
-        caller = request.scope[EXCHANGE].caller
+        caller = exchange_of(request.scope).caller
         caller.dependencies, caller.mount = Dependencies(request, response, tasks), real
-        async with closing(caller.dependencies.stack):
-            return await real.dependant.call(**await caller.solve_mount())
+        async with Closing(caller.dependencies.stack):
+            if real.dependant.dependencies:
+                await caller.solve_mount()
+            return await real.dependant.call(mcp_request=request)
 
     return APIRoute("/", endpoint, response_model=None)
 
@@ -121,13 +120,12 @@ class FastApiCaller(StarletteCaller):
         found = self.given_user is None and self._mount_user is not None
         return self._mount_user if found else super().host_user
 
-    async def solve_mount(self) -> Json:
+    async def solve_mount(self) -> None:
         values = await self._dependencies.solve(self.mount)
         results = (value for name, value in values.items() if name.startswith("auth"))
         self._mount_user = next(
             (each for each in results if each is not None and each is not True), None
         )
-        return values
 
     @property
     def _dependencies(self) -> Dependencies:
@@ -153,8 +151,12 @@ class FastApiCaller(StarletteCaller):
     ) -> T:
         route = _handler_route(signature)
         self.holds_events = self.holds_events or route.dependant.response_param_name is not None
-        async with self._dependencies.around_handler(route) as values:
-            return await work(values)
+        with suppress(Unfinished):
+            async with self._dependencies.around_handler(route) as values:
+                result = await work(values)
+                if isinstance(result, dict) and result.get("isError"):
+                    raise Unfinished("The tool returned an error.")  # For them to roll back on.
+        return result
 
     @asynccontextmanager
     async def second_request(self) -> AsyncIterator[None]:
@@ -162,7 +164,6 @@ class FastApiCaller(StarletteCaller):
 
         Waiting for a second connection while the first is held would, in a burst, empty the pool.
         """
-        self.identity()
         await self._dependencies.close()
         try:
             yield

@@ -1,6 +1,6 @@
 """`mount`: the endpoint as real routes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Unpack, cast
 
 from starlette.applications import Starlette
@@ -12,8 +12,8 @@ from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
 from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.exchange import (
-    EXCHANGE,
     ReplyResponse,
+    exchange_of,
     failed_response,
     guarded_response,
     guarded_view,
@@ -63,14 +63,14 @@ class _App:
         self._route = route
         self._guarded = guarded
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         caller = StarletteCaller(Request(scope, receive, send))
-        await serve_route(self._view, caller, self._route, scope, receive, send)
+        return serve_route(self._view, caller, self._route, scope, receive, send)
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint, exchange = self._endpoint, scope[EXCHANGE]
+        endpoint, exchange = self._endpoint, exchange_of(scope)
         if endpoint.guards or endpoint.login:
-            response = await guarded_response(endpoint, exchange.caller.request, self._guarded)
+            response = await guarded_response(endpoint, self._guarded, exchange.caller.request)
             return await response(scope, receive, send)
         # There is no decorator to see a Starlette response, so none is made.
         reply = endpoint.screen(exchange) or await endpoint.handle(exchange)
@@ -78,4 +78,4 @@ class _App:
             return await failed_response(exchange)(scope, receive, send)
         if exchange.caller.view_cookies:
             return await ReplyResponse(exchange, reply)(scope, receive, send)
-        return await send_reply(exchange, reply, scope, receive, send)
+        return await send_reply(exchange, reply, send)

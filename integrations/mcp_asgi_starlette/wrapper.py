@@ -1,6 +1,7 @@
 """The wrapper as the outermost middleware, so that all other middleware is around the handler."""
 
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -35,15 +36,14 @@ class McpMiddleware:
     def __init__(self, app: AsgiApp) -> None:
         self.app = app
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if _CRASH in scope:
             raise scope[_CRASH]
         if scope.get("method") != "POST":
-            await self.app(scope, receive, send)
-        elif WRAPPER not in scope:
-            await StarletteWrapper(scope, receive, send).run(self.app, receive)
-        else:
-            await self._inside_another_app(scope, receive, send)
+            return self.app(scope, receive, send)
+        if WRAPPER in scope:
+            return self._inside_another_app(scope, receive, send)
+        return StarletteWrapper(scope, receive, send).run(self.app, receive)
 
     async def _inside_another_app(self, scope: Scope, receive: Receive, send: Send) -> None:
         """This app's error middleware would report a tool error as a crash, so it gets a status."""
@@ -92,8 +92,33 @@ class StarletteWrapper(AsgiWrapper):
             await self.finish(exchange)
 
     async def send_stream(self, send: Send, reply: Reply) -> None:
-        assert self.exchange is not None
-        await send_stream(self.exchange, reply, self._scope, self._receive, send)
+        """sse-starlette pings a standing stream, and notices a client that goes or stalls."""
+        assert self.exchange is not None and reply.stream is not None
+        if not self.exchange.supervises_streams:
+            return await super().send_stream(send, reply)
+        try:
+            await _event_source(reply, reply.stream)(self._scope, self._receive, send)
+        except SendTimeoutError:
+            logger.warning("Cut off a stream whose client has stopped reading")
+        except OSError:
+            pass  # This is how some servers say that the client has gone.
+        finally:
+            self.disconnect()
+            await reply.stream.aclose()
+        return None
+
+
+def _event_source(reply: Reply, stream: Chunks) -> EventSourceResponse:
+    response = EventSourceResponse(
+        _chunks(reply.body, stream),
+        ping=timers.heartbeat,
+        ping_message_factory=lambda: ServerSentEvent(comment="", sep="\n"),
+        send_timeout=timers.stall,
+        # At shutdown a stream ends by itself, once the calls that it carries have ended.
+        shutdown_grace_period=float("inf"),
+    )
+    response.raw_headers = start_message(reply)["headers"]
+    return response
 
 
 def _holds(problem: Exception, wanted: Exception) -> bool:
@@ -115,31 +140,6 @@ async def _report(scope: Scope, receive: Receive, problem: Exception) -> None:
     if isinstance(app := scope.get("app"), Starlette):
         with suppress(Exception):
             await app({**scope, _CRASH: problem}, receive, discard)
-
-
-async def send_stream(
-    exchange: Exchange, reply: Reply, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Send a standing stream. sse-starlette pings it, and notices a client that goes or stalls."""
-    assert reply.stream is not None
-    response = EventSourceResponse(
-        _chunks(reply.body, reply.stream),
-        ping=timers.heartbeat,
-        ping_message_factory=lambda: ServerSentEvent(comment="", sep="\n"),
-        send_timeout=timers.stall,
-        # At shutdown a stream ends by itself, once the calls that it carries have ended.
-        shutdown_grace_period=float("inf"),
-    )
-    response.raw_headers = start_message(reply)["headers"]
-    try:
-        await response(scope, receive, send)
-    except SendTimeoutError:
-        logger.warning("Cut off a stream whose client has stopped reading")
-    except OSError:
-        pass  # This is how some servers say that the client has gone.
-    finally:
-        exchange.disconnect()
-        await reply.stream.aclose()
 
 
 async def _chunks(first: bytes, stream: Chunks) -> Chunks:

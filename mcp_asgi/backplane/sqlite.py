@@ -21,6 +21,8 @@ _POLL_BUSY, _POLL_IDLE = 0.002, 0.04
 
 _TABLES = ("entries", "records")
 _INSERT = "INSERT INTO entries (log, expires, data) VALUES (?, ?, ?)"
+_USED_BYTES = """SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _SELECT_RECORD = "SELECT field, value FROM records WHERE key = ? AND expires > ?"
 _EVICT = """DELETE FROM {0} WHERE rowid IN (
     SELECT rowid FROM {0} ORDER BY expires LIMIT 1 + (SELECT count(*) FROM {0}) / 8)"""
@@ -34,11 +36,7 @@ def default_path(project: str) -> Path:
 
 
 def _is_full(connection: sqlite3.Connection) -> bool:
-    pages, free, size = (
-        connection.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
-    )
-    return bool((pages - free) * size > FULL_BYTES)
+    return bool(connection.execute(_USED_BYTES).fetchone()[0] > FULL_BYTES)
 
 
 def _drop_expired(connection: sqlite3.Connection) -> None:
@@ -68,7 +66,7 @@ class SqliteBackplane(Backplane):
         self._losses_seen = 0
         self._poll = _POLL_BUSY
 
-    def _query(self, sql: str, *args: object, quick: bool = False) -> list[Any]:
+    def _query(self, sql: str, *args: object, quick: bool = True) -> list[Any]:
         try:
             return self._reader.query(sql, args, quick)
         except (OSError, sqlite3.Error) as error:
@@ -107,7 +105,7 @@ class SqliteBackplane(Backplane):
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             # That may have waited, and another worker may be copying the files by now.
-            self._writer.require_intact()
+            self._writer.require_intact(quick=True)
             if _is_full(connection):
                 _make_room(connection)
             result = change(connection)
@@ -165,10 +163,10 @@ class SqliteBackplane(Backplane):
         return self._write(change)
 
     def get(self, key: str) -> Record:
-        return dict(self._query(_SELECT_RECORD, key, time.time()))
+        return dict(self._query(_SELECT_RECORD, key, time.time(), quick=False))
 
     def peek(self, key: str) -> Record:
-        return dict(self._query(_SELECT_RECORD, key, time.time(), quick=True))
+        return dict(self._query(_SELECT_RECORD, key, time.time()))
 
     def news(self) -> set[str] | None:
         """SQLite cannot push, so poll: often after a write, and less as things stay quiet."""

@@ -60,8 +60,8 @@ class Connection:
                         raise
                     retries -= 1
 
-    def require_intact(self) -> None:
-        if not self._is_intact():
+    def require_intact(self, quick: bool = False) -> None:
+        if not (quick and self._seems_intact()) and not self._is_intact():
             raise OSError("Its files were deleted or emptied while they were being used.")
 
     def _is_intact(self) -> bool:

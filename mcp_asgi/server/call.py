@@ -43,6 +43,7 @@ class Call(Job):
     reported: float = float("-inf")  # The last progress sent under its token.
     error: McpError | None = None  # What it ended with, even if that became a result.
     has_run: bool = False  # Whether the app's code has started on it, and so may have written.
+    saw_cancellation: bool = False  # Whether `ctx.cancelled` has told the handler to stop.
     may_rerun: bool = True  # Whether a question may end the run, which then starts again.
     resumed: bool = False  # Whether its state comes from our own store, and not from the client.
     interview: Interview | None = None

@@ -17,6 +17,7 @@ from mcp_asgi.protocol.errors import (
 )
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Home, Job
+from mcp_asgi.server import foreign
 from mcp_asgi.server.failures import Failure
 
 if TYPE_CHECKING:
@@ -86,6 +87,9 @@ class Caller(Home):
 
     def release_connections(self) -> None:
         """A stream is about to idle on the request's thread, and must not hold a connection."""
+
+    def remember_user(self) -> None:
+        """A handler is about to run, and may leave the user in a state that is costly to read."""
 
     def refuse_orm(self) -> None:
         """From now on, fail any use of the app's ORM by code that runs outside its request."""
@@ -236,7 +240,7 @@ def _name_of(user: Any) -> str:
         return str(user.get_id())
     for name in _ID_NAMES:
         try:
-            value = user.get(name) if isinstance(user, Mapping) else getattr(user, name, None)
+            value = user.get(name) if isinstance(user, Mapping) else foreign.attribute(user, name)
         except NotImplementedError:  # Starlette's BaseUser.identity
             continue
         if value is not None and value != "" and not callable(value):

@@ -59,6 +59,7 @@ class Context:
     @property
     def cancelled(self) -> bool:
         """Whether the client has given up, or the call's time has run out."""
+        self._call.saw_cancellation = self._call.cancelled
         return self._call.cancelled
 
     @property

@@ -49,3 +49,13 @@ def is_mapped(cls: type) -> bool:
 def unproxied(value: Any) -> Any:
     """Werkzeug's proxies, such as `current_user`, pass for awaitables and for iterators."""
     return value._get_current_object() if type(value).__name__ == "LocalProxy" else value
+
+
+def attribute(value: Any, name: str) -> Any:
+    """Like `getattr` with None, but SQLAlchemy's key is read with no query, even if expired."""
+    state = getattr(value, "_sa_instance_state", None)
+    if state is not None and state.identity and name in state.expired_attributes:
+        keys = [state.mapper.get_property_by_column(each).key for each in state.mapper.primary_key]
+        if keys == [name]:
+            return state.identity[0]
+    return getattr(value, name, None)

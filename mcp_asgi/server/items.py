@@ -133,6 +133,7 @@ def check_name(name: str) -> None:
 def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
     call.has_run = True
+    call.caller.remember_user()
     return call.caller.around(signature, partial(_work, signature, call, arguments, render))
 
 
@@ -175,6 +176,8 @@ def _on_thread(start: Callable[[], Any], signature: Signature, call: Call, rende
 
 
 def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Json:
+    if call.saw_cancellation:
+        raise Stopped  # It has returned early, with its work half done.
     if call.interview is not None and call.interview.open:
         raise Unanswered  # The handler swallowed the first.
     if type(value) not in _PLAIN:

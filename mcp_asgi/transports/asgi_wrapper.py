@@ -5,7 +5,7 @@ to send events while the handler runs, and one to notice a disconnect.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import aclosing
 from contextvars import Context
 from functools import lru_cache
@@ -30,7 +30,7 @@ class AsgiWrapper(Wrapper):
     _reply: Reply | None = None  # What was made of that.
     _sender: asyncio.Task[None] | None = None
     _watcher: asyncio.Task[None] | None = None
-    _closed = False
+    _stopping = _closed = False
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.loop = asyncio.get_running_loop()
@@ -64,9 +64,7 @@ class AsgiWrapper(Wrapper):
 
     async def _keep_back(self, exchange: Exchange, message: Scope) -> None:
         if message["type"] == "http.response.start":
-            pairs = message.get("headers", ())
-            headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs]
-            self._answer = HostAnswer(message["status"], headers)
+            self._answer = HostAnswer(message["status"], decoded(message.get("headers", ())))
         elif self._answer is not None and message["type"] == "http.response.body":
             self._answer.body += message.get("body", b"")
             if not message.get("more_body"):
@@ -99,20 +97,31 @@ class AsgiWrapper(Wrapper):
 
     # Sending
 
-    async def send_reply(self, reply: Reply) -> None:
+    def send_reply(self, reply: Reply) -> Awaitable[None]:
         """Send the reply, or the rest of it."""
         assert self.exchange is not None
-        head = self.exchange.head
-        if head is not None:
-            await self._stop_sender(self.exchange)
-            if head.status == 202:
-                return
-            reply.body = self.exchange.take_events() + reply.body
-        send = self._try_to_send if head is None else self._send_without_head
-        if reply.stream is None:
-            await send_whole(send, reply)
+        if self.exchange.head is not None:
+            return self._send_rest(self.exchange, self.exchange.head, reply)
+        if reply.stream is not None:
+            return self.send_stream(self._try_to_send, reply)
+        return send_whole(self._try_to_send, reply)
+
+    async def _send_rest(self, exchange: Exchange, head: Reply, reply: Reply) -> None:
+        self._stopping = True
+        if self._sender is None:  # The handler has ended without ever letting the loop run.
+            await self._send_head(head)
         else:
-            await self.send_stream(send, reply)
+            if exchange.outbox is not None:
+                exchange.outbox.close()
+            self._ended.set()
+            await self._sender
+        if head.status == 202:
+            return
+        reply.body = exchange.take_events() + reply.body
+        if reply.stream is None:
+            await self._try_to_send({"type": "http.response.body", "body": reply.body})
+        else:
+            await self.send_stream(self._send_without_head, reply)
 
     async def send_stream(self, send: Send, reply: Reply) -> None:
         assert reply.stream is not None
@@ -145,30 +154,23 @@ class AsgiWrapper(Wrapper):
         Context().run(soon, self.loop, self._start_sender)
 
     def _start_sender(self) -> None:
-        if self._sender is None and self.exchange is not None:
+        if not self._stopping and self.exchange is not None:
             self._sender = self.loop.create_task(self._send_events(self.exchange))
 
-    async def _stop_sender(self, exchange: Exchange) -> None:
-        self._start_sender()
-        assert self._sender is not None
-        if exchange.outbox is not None:
-            exchange.outbox.close()
-        self._ended.set()
-        await self._sender
+    def _send_head(self, head: Reply) -> Awaitable[None]:
+        if head.status == 202:
+            return send_whole(self._try_to_send, head)
+        return self._try_to_send(start_message(head))
 
     async def _send_events(self, exchange: Exchange) -> None:
         assert exchange.head is not None
-        if exchange.head.status == 202:
-            return await send_whole(self._try_to_send, exchange.head)
-        assert exchange.outbox is not None
-        await self._try_to_send(start_message(exchange.head))
-        while not exchange.outbox.closed:
+        await self._send_head(exchange.head)
+        while exchange.outbox is not None and not exchange.outbox.closed:
             if events := exchange.take_events():
                 await self._try_to_send(_chunk(events))
                 await self._ended.wait(_GATHER_SECONDS)
             elif not await exchange.outbox.signal.wait(timers.heartbeat):
                 await self._try_to_send(_chunk(HEARTBEAT))
-        return None
 
     # Noticing a disconnect
 
@@ -191,9 +193,11 @@ class AsgiWrapper(Wrapper):
             self.exchange.disconnect()
 
 
-async def send_whole(send: Send, reply: Reply) -> None:
-    start = start_message(reply, *reply.length_header())
-    if len(reply.body) < _SMALL_BYTES:
+async def send_whole(send: Send, reply: Reply, pause: bool = True) -> None:
+    start = start_message(reply)
+    if reply.needs_length():
+        start["headers"].append((b"content-length", b"%d" % len(reply.body)))
+    if pause and len(reply.body) < _SMALL_BYTES:
         # Let the requests that came with this one be worked out first. Each write goes through
         # the kernel, and code that runs between two of them finds the CPU's caches cold.
         await asyncio.sleep(0)
@@ -201,10 +205,15 @@ async def send_whole(send: Send, reply: Reply) -> None:
     await send({"type": "http.response.body", "body": reply.body})
 
 
-def start_message(reply: Reply, *more: tuple[str, str]) -> Scope:
+def start_message(reply: Reply) -> Scope:
     headers = list(map(_cached_header, reply.headers.items()))
-    headers += map(_raw_header, (*reply.host_headers, *more))
+    if reply.host_headers:
+        headers += map(_raw_header, reply.host_headers)
     return {"type": "http.response.start", "status": reply.status, "headers": headers}
+
+
+def decoded(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
 def _chunk(body: bytes) -> Scope:

@@ -46,12 +46,12 @@ class Reply(Struct):
     stream: Chunks | None = None
     host_headers: HeaderList = ()  # What the host has added, such as cookies.
 
-    def length_header(self) -> HeaderList:
-        """The `Content-Length` to send, unless the status forbids one or the host has given it."""
-        given = self.host_headers and any(
-            n.lower() == "content-length" for n, _ in self.host_headers
-        )
-        return () if given or self.status == 204 else [("Content-Length", str(len(self.body)))]
+    def needs_length(self) -> bool:
+        """Whether to add `Content-Length`. The status may forbid it, or the host have given it."""
+        for name, _ in self.host_headers:
+            if name.lower() == "content-length":
+                return False
+        return self.status != 204
 
 
 class HostAnswer(Struct):

@@ -108,6 +108,8 @@ class _Streams:
         if exchange.environ is not None:
             stream.writer = servers.socket_of(exchange.environ)
             stream.check_client = exchange.look
+        if for_call:  # A call's own stream is sent in the same way as its earlier events.
+            exchange.supervises_streams = False
         stream.supervised = exchange.supervises_streams
         exchange.when_gone(stream.leave)
         if first:

@@ -17,17 +17,16 @@ StartResponse = Callable[..., Any]
 WsgiApp = Callable[[Environ, StartResponse], Iterable[bytes]]
 
 
-def start(start_response: StartResponse, reply: Reply, *more: tuple[str, str]) -> Any:
-    headers = [*reply.headers.items(), *reply.host_headers, *more]
+def start(start_response: StartResponse, reply: Reply, is_whole: bool = True) -> Any:
+    headers = [*reply.headers.items(), *reply.host_headers]
+    if is_whole and reply.needs_length():
+        headers.append(("Content-Length", str(len(reply.body))))
     return start_response(_status_line(reply.status), headers)
 
 
 def respond(start_response: StartResponse, exchange: Exchange, reply: Reply) -> Iterable[bytes]:
-    if reply.stream is not None:
-        start(start_response, reply)
-        return StreamBody(exchange, reply)
-    start(start_response, reply, *reply.length_header())
-    return [reply.body]
+    start(start_response, reply, is_whole=reply.stream is None)
+    return [reply.body] if reply.stream is None else StreamBody(exchange, reply)
 
 
 @lru_cache(32)
@@ -97,7 +96,9 @@ class WithWrite:
 
     def run(self, app: Callable[[StartResponse], Iterable[bytes]]) -> Iterable[bytes]:
         self._app = greenlet(lambda: app(self._start))
-        self._app.gr_context = copy_context()
+        # Both greenlets must share one context, since the body is read in the server's.
+        copy_context()  # This makes the thread's context, if it has none yet.
+        self._app.gr_context = getcurrent().gr_context
         self._resume()
         return self if self._written else self._body
 

@@ -25,17 +25,6 @@ from mcp_asgi.transports.wsgi_bodies import (
 )
 
 
-class RunFailed(BaseException):
-    """Ends a view after a tool error, a cancellation or a question, and brings its response.
-
-    It is no `Exception`, so that the host does not take it for a crash.
-    """
-
-    def __init__(self, response: WsgiApp) -> None:
-        super().__init__("The call did not succeed.")
-        self.response = response
-
-
 def call_wrapped(app: WsgiApp, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
     """Call a WSGI app that may have an endpoint somewhere inside it."""
     if environ["REQUEST_METHOD"] != "POST" or WRAPPER in environ:
@@ -57,7 +46,9 @@ class WsgiWrapper(Wrapper):
     def run(self, app: WsgiApp, environ: Environ) -> Iterable[bytes]:
         environ[WRAPPER], self._environ = self, environ
         try:
-            body = self._call(app, environ)
+            body = app(environ, self._host_starts)
+            if not self._host_started:
+                body = started(body)
             if self._answer is None:
                 return body
             self._answer.body = read_all(body)
@@ -71,13 +62,6 @@ class WsgiWrapper(Wrapper):
             environ.pop(WRAPPER, None)
         assert exchange is not None
         return self._send(exchange, run_blocking(exchange.conclude(self._answer)))
-
-    def _call(self, app: WsgiApp, environ: Environ) -> Iterable[bytes]:
-        try:
-            body = app(environ, self._host_starts)
-            return body if self._host_started else started(body)
-        except RunFailed as failed:
-            return failed.response(environ, self._host_starts)
 
     def _host_starts(self, status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
         self._host_started = True
@@ -120,8 +104,7 @@ class WsgiWrapper(Wrapper):
         if self._unsent is not None:
             return False
         self._unsent = head.body
-        length = head.length_header() if head.status == 202 else ()
-        self._write = start(self._start_response, head, *length)
+        self._write = start(self._start_response, head, is_whole=head.status == 202)
         return True
 
     def _take_unsent(self, exchange: Exchange) -> bytes:

@@ -16,7 +16,7 @@ from django.urls import include, path
 from django.utils import translation
 
 import mcp_asgi_django
-from tests.apps.common import FOLDER, local
+from tests.apps.common import FOLDER, local, note
 
 SQLITE = {
     "ENGINE": "django.db.backends.sqlite3",
@@ -86,7 +86,7 @@ def name_tenant(execute, sql, *rest):
 def tagging(get_response):
     def middleware(request):
         local.tag = request.headers.get("X-Tag")
-        translation.activate("de")
+        translation.activate(request.headers.get("X-Language", "de"))
         if request.headers.get("X-Urlconf"):
             request.urlconf = (path("tenant/", include(settings.ROOT_URLCONF)),)
         with ExitStack() as stack:
@@ -95,11 +95,14 @@ def tagging(get_response):
         del local.tag
         if audit := request.headers.get("X-Audit"):
             apps.get_model("auth.Group").objects.create(name=audit)
+        if request.headers.get("X-Error-Page") and response.status_code >= 400:
+            return HttpResponse("Sorry", status=response.status_code)
         if request.headers.get("X-Replace"):
             return HttpResponse("replaced", status=500)
         response["X-Middleware"] = "ran"
         return response
 
+    middleware.process_exception = lambda request, error: note(f"{local.tag} {error}")
     return middleware
 
 

@@ -8,10 +8,11 @@ from django.contrib.auth.decorators import (
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import PermissionDenied
 from django.db import connection, transaction
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.urls import include, path, reverse
 from django.utils import translation
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext, gettext_lazy
+from django.views.decorators.csrf import csrf_exempt
 from pydantic import BaseModel
 from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.permissions import IsAdminUser, IsAuthenticated
@@ -194,6 +195,7 @@ async def yes_async() -> str:
 add_session_tools(lambda ctx: ctx.request.session)
 add_guarded("drf", IsAdminUser)
 urlpatterns = [
+    path("lazy", csrf_exempt(lambda request: StreamingHttpResponse(map(gettext, ["Yes"])))),
     path("login/<name>", log_in),
     path("page", login_not_required(lambda request: HttpResponse("page"))),
     path("nested/", include((mcp_urls(mcp, "mcp", auth=None), "nested"))),

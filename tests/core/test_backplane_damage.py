@@ -214,15 +214,15 @@ def test_a_write_that_a_rebuild_overtakes_is_made_once(start, path, monkeypatch,
     post(backplane, b"before")
     check, calls = backplane._writer.require_intact, itertools.count()
 
-    def check_with_a_rebuild():
+    def check_with_a_rebuild(quick=False):
         call = next(calls)
         if call == 0:
-            check()
+            check(quick)
         if call == (0 if moment == "before the commit" else 1):
             damage(path, "shm", "deleted")
             other.get("record")
         if call > 0:
-            check()
+            check(quick)
 
     monkeypatch.setattr(backplane._writer, "require_intact", check_with_a_rebuild)
     post(backplane, b"once")

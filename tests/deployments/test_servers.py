@@ -164,9 +164,12 @@ def test_an_unknown_server_keeps_its_last_thread(multithread, allowed):
     assert int(subprocess.check_output(command, timeout=60)) == allowed
 
 
-def test_granian_with_one_thread_has_no_streams():
-    with Site("wsgi", "granian-wsgi", "--blocking-threads", "1") as site:
+def test_granian_with_one_thread_has_no_streams_and_other_views_keep_their_context():
+    with Site("django-wsgi", "granian-wsgi", "--blocking-threads", "1") as site:
         assert hold_stream(site.wire()) == 503
+        site.wire().http.get(site.url + "/page", headers={"X-Language": "fr"})
+        events = {"Accept": "text/event-stream"}
+        assert site.wire().http.post(site.url + "/lazy", headers=events).text == "Ja"
 
 
 def test_preload_and_a_read_only_project(tmp_path):

@@ -16,7 +16,8 @@ ERAS = (MODERN, "2025-11-25", "sse")
 META = "io.modelcontextprotocol/"
 CAPABILITIES = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
-_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would make one for every client.
+_UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would make one for every client.
+_UNVERIFIED.check_hostname, _UNVERIFIED.verify_mode = False, ssl.CERT_NONE
 # gunicorn closes a connection that has been idle for 2 seconds, perhaps just as it is used again.
 _LIMITS = httpx.Limits(max_connections=100, keepalive_expiry=1)
 
@@ -94,7 +95,7 @@ class Wire:
     def __init__(self, url, era=MODERN, headers=None, cookies=None, capabilities=CAPABILITIES):
         self.url, self.era, self.capabilities = url, era, capabilities
         self.http = httpx.Client(
-            headers=headers, cookies=cookies, timeout=30, verify=_NO_TLS, limits=_LIMITS
+            headers=headers, cookies=cookies, timeout=30, verify=_UNVERIFIED, limits=_LIMITS
         )
         self.session = self.stream = self.messages_url = self.server = None
         self.notifications, self.questions = [], []

@@ -187,3 +187,17 @@ def test_the_wrapper_serves_an_endpoint_in_a_urlconf_that_middleware_chose(site,
     site.open_gate(gate)
     assert text(wire.finish(events)) == gate
     assert wire.value("survey", answers=[accept(name="Ada"), accept(value=True)], _meta=PROGRESS)
+
+
+@pytest.mark.hosts(*DJANGO)
+def test_middleware_that_makes_error_pages_does_not_destroy_a_reply(site, era):
+    wire = site.wire(era, headers={"X-Error-Page": "1"})
+    assert text(wire.call("fail", how="expected")) == "Out of stock."
+    assert wire.value("refund", tag=tag(), answers=[accept(yes=True)])["sure"]
+
+
+@pytest.mark.hosts("django-wsgi", "django-fast")
+def test_our_handlers_run_the_middlewares_own_exception_hooks(site):
+    mark = tag()
+    site.wire(headers={"X-Tag": mark}).call("fail", how="expected")
+    assert site.journal(mark) == ["Out of stock."]

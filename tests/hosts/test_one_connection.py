@@ -1,6 +1,7 @@
 """One request has one set of dependencies. A pool of one connection shows any need for a second."""
 
 import asyncio
+import logging
 import threading
 from typing import Annotated
 
@@ -10,12 +11,12 @@ import pytest
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Security
 from flask import Flask, g
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import create_engine, text
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy import create_engine, event, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, object_session
 from starlette.testclient import TestClient
 
 import mcp_asgi_flask
-from mcp_asgi import Ask, Confirm, Context, Server, ToolError
+from mcp_asgi import Ask, Confirm, Context, Server, ToolError, ToolResult
 from mcp_asgi.testing import AsyncClient, Client
 from mcp_asgi_starlette import McpMiddleware, expose, mount
 
@@ -74,8 +75,11 @@ def shop(engine, where):
         db.add(user)
         user.credits -= 1
         db.flush()
+        if ending == "error result":
+            return ToolResult("No.", is_error=True)
         if ending:
             raise {"error": ToolError("No."), "conflict": Conflict()}[ending]
+        return None
 
     def spend_own(ctx: Context, db: Annotated[Session, Depends(get_db)]) -> None:
         ctx.progress(1)
@@ -129,7 +133,12 @@ def test_a_questions_function_gets_the_handlers_dependencies(engine):
 @pytest.mark.parametrize("where", ["mount", "handler"])
 @pytest.mark.parametrize(
     ("ending", "headers", "said"),
-    [("error", {}, "No."), ("conflict", {}, "Taken."), ("", {"X-No-Commit": "1"}, "503 Service")],
+    [
+        ("error", {}, "No."),
+        ("error result", {}, "No."),
+        ("conflict", {}, "Taken."),
+        ("", {"X-No-Commit": "1"}, "503 Service"),
+    ],
 )
 def test_a_dependency_sees_the_failure_and_has_the_last_word(
     engine, version, where, ending, headers, said
@@ -140,6 +149,27 @@ def test_a_dependency_sees_the_failure_and_has_the_last_word(
         http.headers.update(headers)
         result = client.call("spend", ending=ending)
     assert (result.is_error, result.text[: len(said)], spent(engine)) == (True, said, 0)
+
+
+@pytest.mark.parametrize("version", ["2026-07-28", "2025-11-25"])
+@pytest.mark.parametrize("committer", ["handler", "login"])
+def test_naming_a_user_whom_a_commit_has_expired_takes_no_query(engine, caplog, version, committer):
+    """It would block the event loop while it waited for a connection."""
+    caplog.set_level(logging.INFO, "mcp_asgi.calls")
+    app, mcp, on_loop = FastAPI(), Server("shop"), []
+    event.listen(engine, "checkout", lambda *_: on_loop.append(asyncio._get_running_loop()))
+
+    def current_user():
+        with Session(engine) as db:
+            user = db.get(User, 1)
+            if committer == "login":
+                db.commit()
+            yield user
+
+    mcp.tool(lambda ctx: object_session(ctx.user).commit(), name="commit")
+    mount(app, mcp, auth=Depends(current_user))
+    assert not Client(TestClient(app), version=version).call("commit").is_error
+    assert (caplog.records[-1].mcp_user, set(on_loop)) == ("1", {None})
 
 
 def test_a_hook_has_its_user_after_an_exposed_view(engine):

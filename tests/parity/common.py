@@ -104,7 +104,10 @@ def end_as_only_a_tool_can(ending, ctx):
     if ending == "question":
         return "done" if ctx.elicit("Sure?") else "never"
     for _ in range(500):  # It is cancelled, by its timeout.
-        ctx.log("waiting", "debug")
+        if ending == "cancellation":
+            ctx.log("waiting", "debug")
+        elif ctx.cancelled:
+            break
         time.sleep(0.01)
     return "never"
 

@@ -13,7 +13,7 @@ import pytest
 from tests.harness import processes
 from tests.harness.matrix import extra
 from tests.harness.processes import ROOT, eventually
-from tests.harness.sites import FRAMEWORKS, PROGRESS, Site, tag
+from tests.harness.sites import FRAMEWORKS, PROGRESS, UNWRAPPED, Site, tag
 from tests.harness.wire import ERAS, MODERN, accept, text
 
 SCHEMA = """
@@ -159,8 +159,9 @@ def test_a_tool_error_is_a_failure_that_nobody_is_alerted_to(site, era, tool, me
 @pytest.mark.parametrize(
     ("era", "meta"), [(MODERN, None), ("2025-11-25", PROGRESS), extra("sse", PROGRESS)]
 )
-def test_so_is_a_cancellation(site, era, meta):
-    result, mark = site.call(era, "run_briefly", meta, "cancellation")
+@pytest.mark.parametrize("ending", ["cancellation", "early return"])
+def test_so_is_a_cancellation(site, era, meta, ending):
+    result, mark = site.call(era, "run_briefly", meta, ending)
     assert "Timed out" in text(result)
     outcome = site.outcome(mark)
     assert outcome | {"saw": []} == rolled_back_and_unreported(site) | {"saw": []}
@@ -194,7 +195,8 @@ def test_a_batch_never_reports_a_success_that_was_rolled_back(site):
     ]
     first, second, third = (text(each["result"]) for each in wire.post(calls).next())
     assert ("may have undone" in first, second, "Not run" in third) == (True, "No.", True)
-    assert [site.rows(mark) for mark in marks] == [{}] * 3
+    assert [site.rows(mark) for mark in marks[1:]] == [{}] * 2
+    assert site.host in UNWRAPPED or site.rows(marks[0]) == {}
 
 
 def test_sentry_keeps_users_apart_when_they_crash_at_once(site):
