@@ -1,7 +1,6 @@
 """Run the endpoint on an event loop. The Starlette adapter builds on this too."""
 
 from collections.abc import Awaitable
-from itertools import chain, repeat
 from typing import Any, Unpack
 
 from mcp_asgi.bare import BareCaller, Request, Router, serve_bare
@@ -10,13 +9,10 @@ from mcp_asgi.transports.asgi_wrapper import AsgiApp, AsgiWrapper, Receive, Scop
 from mcp_asgi.transports.endpoint import Endpoint, MountOptions
 from mcp_asgi.transports.exchange import Disconnected, Exchange, TooLarge
 
-_LATIN_1 = repeat("latin-1")
-
 
 def headers_of(scope: Scope) -> dict[str, str]:
     pairs: list[tuple[bytes, bytes]] = scope["headers"]
-    texts = map(bytes.decode, chain.from_iterable(pairs), _LATIN_1)
-    headers = dict(zip(texts, texts))  # noqa: B905  Names and values alternate.
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
     if len(headers) < len(pairs):  # Join repeats, as WSGI does: neither copy may win unseen.
         repeats: dict[str, list[str]] = {}
         for name, value in pairs:

@@ -1,4 +1,14 @@
+import os
+from pathlib import Path
+
 import pytest
+
+STARTUP = Path(__file__).parent / "harness/startup"
+
+
+def pytest_configure():
+    paths = dict.fromkeys([str(STARTUP), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 def pytest_addoption(parser):

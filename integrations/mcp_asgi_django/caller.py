@@ -85,13 +85,7 @@ class DjangoCaller(Caller):
         require_passed(await job.run(lambda: _probe(guard)(self.request, **self.path_params)))
 
     def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
-        exempt = getattr(signature.function, "_non_atomic_requests", ())
-        atomic = [
-            alias
-            for alias, database in connections.settings.items()
-            if alias not in exempt
-            and (database["ATOMIC_REQUESTS"] or (signature.reruns and _is_real(database)))
-        ]
+        atomic = atomic_aliases(signature.function, everywhere=signature.reruns)
         if self.hides_failures:
             atomic += [alias for alias in _in_middlewares_transaction() if alias not in atomic]
         if not atomic:
@@ -121,6 +115,17 @@ class DjangoCaller(Caller):
         if isinstance(outcome, Exception) and (refusal := rest.explain(outcome)):
             return self.http_error(*refusal)
         return None
+
+
+def atomic_aliases(view: object, everywhere: bool = False) -> list[str]:
+    """The databases on which a view or a handler runs in a transaction."""
+    exempt = getattr(view, "_non_atomic_requests", ())
+    return [
+        alias
+        for alias, database in connections.settings.items()
+        if alias not in exempt
+        and (database["ATOMIC_REQUESTS"] or (everywhere and _is_real(database)))
+    ]
 
 
 def _in_middlewares_transaction() -> list[str]:

@@ -1,6 +1,6 @@
 """Send a request through the site's middleware to a view, on this thread, as the caller."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from http.cookies import SimpleCookie
 from typing import Any
@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
+from django.db import transaction
 from django.http import JsonResponse
 from django.shortcuts import resolve_url
 from django.urls import (
@@ -24,7 +25,7 @@ from django.urls import (
 from django.utils import translation
 
 from mcp_asgi.views.subrequest import SubRequest
-from mcp_asgi_django.caller import DjangoCaller
+from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
 # user, session and messages the view shares, or it only dresses a response for a browser.
@@ -104,6 +105,19 @@ class _Handler(BaseHandler):
         return match
 
     def _get_response(self, request: Any) -> Any:
+        """ATOMIC_REQUESTS covers the view and not its middleware, and here any error rolls back."""
+        sub, view = request.mcp_sub, request.mcp_chain[-1].callback
+        with ExitStack() as stack:
+            for alias in (aliases := atomic_aliases(view)):
+                stack.enter_context(transaction.atomic(alias))
+            response = self._get_views_response(request)
+            sub.answer.start(response.status_code, response.items())
+            if aliases and not sub.is_success():
+                for alias in aliases:
+                    transaction.set_rollback(True, alias)
+            return response
+
+    def _get_views_response(self, request: Any) -> Any:
         try:
             response = super()._get_response(request)  # type: ignore[misc]
         except Exception as error:

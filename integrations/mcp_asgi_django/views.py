@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from django.conf import settings
+from django.db import connections
 from django.urls import LocalePrefixPattern, URLResolver, get_resolver
 from django.utils.regex_helper import normalize
 
@@ -72,7 +73,7 @@ def _operations(view: Any) -> Iterator[Operation]:
         path, segments = _template(chain)
         namespace = "".join(f"{each.namespace}:" for each in chain[:-1] if each.namespace)
         sender = partial(send, chain)
-        vars(sender)["_non_atomic_requests"] = getattr(callback, "_non_atomic_requests", ())
+        vars(sender)["_non_atomic_requests"] = set(connections)  # The view has its own.
         base = Operation("", "GET", path or "", segments, sender)
         if ninja := apis.ninja_operations(callback):
             found = apis.from_ninja(base, ninja, view, namespace)

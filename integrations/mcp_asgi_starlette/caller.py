@@ -57,8 +57,8 @@ class StarletteCaller(Caller):
 
     def remember_user(self) -> None:
         # A commit expires an ORM's user. Reading it afterwards would query on the event loop.
-        with suppress(ConfigurationError):
-            if is_logged_in(self.user):
+        if self._identity is None and is_logged_in(self.user):
+            with suppress(ConfigurationError):
                 self.identity()
 
     def second_request(self) -> AbstractAsyncContextManager[None]:

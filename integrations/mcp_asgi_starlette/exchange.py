@@ -5,7 +5,6 @@ from inspect import isawaitable
 from typing import Any
 
 from msgspec.structs import replace
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -40,16 +39,16 @@ def serve_route(
     view: AsgiApp, caller: StarletteCaller, route: str, scope: Scope, receive: Receive, send: Send
 ) -> Awaitable[None]:
     """Run one of the endpoint's routes. The view finds its exchange with `exchange_of`."""
-    # An endpoint that was mounted on a router may meet its app only now.
-    if isinstance(app := scope.get("app"), Starlette):
-        install(app)
+    exchange = StarletteExchange(caller, route, scope, receive)
     if (wrapper := scope.get(WRAPPER)) is not None:
-        StarletteExchange(caller, route, scope, receive).attach(wrapper)
+        exchange.attach(wrapper)
         return view(scope, receive, send)
-    # This request came in unwrapped. Middleware would take an event for the view's end.
+    # An endpoint that was mounted on a router may meet its app only now. For this one request,
+    # middleware would take an event for the view's end.
+    install(app := scope.get("app"))
     caller.holds_events = bool(getattr(app, "user_middleware", None))
     wrapper = StarletteWrapper(scope, receive, send)
-    StarletteExchange(caller, route, scope, receive).attach(wrapper)
+    exchange.attach(wrapper)
     return wrapper.run(view, receive)
 
 

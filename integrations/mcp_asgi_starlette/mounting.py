@@ -39,8 +39,7 @@ def mount(
     if not isinstance(router, Router):
         raise ConfigurationError(f"mount() takes an app or a router first, not {app!r}.")
     endpoint = Endpoint(server, path, auth, options)
-    if isinstance(app, Starlette):
-        install(app)
+    install(app)
     if hasattr(router, "add_api_route"):
         from mcp_asgi_starlette import fastapi
 

@@ -57,8 +57,10 @@ class McpMiddleware:
             await Response(status_code=failure.status)(scope, receive, send)
 
 
-def install(app: Starlette) -> None:
+def install(app: object) -> None:
     """Put the wrapper around all of the app's middleware, also that which is added later."""
+    if not isinstance(app, Starlette):
+        return
     if app.middleware_stack is not None:
         _insert(app.middleware_stack)
     elif "build_middleware_stack" not in vars(app):
@@ -138,6 +140,7 @@ async def _report(scope: Scope, receive: Receive, problem: Exception) -> None:
         pass
 
     if isinstance(app := scope.get("app"), Starlette):
+        install(app)
         with suppress(Exception):
             await app({**scope, _CRASH: problem}, receive, discard)
 

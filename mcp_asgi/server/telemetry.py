@@ -67,9 +67,15 @@ def _instruments() -> _Instruments:
     )
 
 
-def count_stream(change: int) -> None:
-    if enabled():
-        _instruments().streams.add(change)
+@contextmanager
+def counting_stream() -> Iterator[None]:
+    """A stream that opened before there was a provider must not be taken off its count."""
+    add = _instruments().streams.add if enabled() else lambda change: None
+    add(1)
+    try:
+        yield
+    finally:
+        add(-1)
 
 
 @contextmanager

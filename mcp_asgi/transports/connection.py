@@ -284,11 +284,10 @@ async def _fail(requests: tuple[Pending, ...], caller: Caller, problem: Exceptio
 
 async def _counted(stream: Awaitable[None]) -> None:
     logger.debug("Stream opened")
-    telemetry.count_stream(1)
     try:
-        await stream
+        with telemetry.counting_stream():
+            await stream
     finally:
-        telemetry.count_stream(-1)
         logger.debug("Stream closed")
 
 

@@ -119,6 +119,8 @@ class Exchange(Output, ABC):
     outbox: Outbox | None = None  # Made for the first event.
     head: Reply | None = None  # Set once the wrapper has begun to answer, ahead of the host.
     reply: Reply | None = None  # Set once the endpoint has answered.
+    # Whether the wrapper must keep the host's response back, and pass it to `conclude`.
+    overrides_host = False
     expires_at = float("inf")  # The Unix time at which its access token ends.
     gone = False
     on_gone: Callable[[], None] | None = None
@@ -181,6 +183,7 @@ class Exchange(Output, ABC):
         if self.wrapper is not None and self.caller.release_headers():
             own = head.headers | self.cors
             self.head = replace(head, headers=own, host_headers=self.caller.response_headers())
+            self.overrides_host = True
             self.wrapper.send_head()
 
     def take_events(self) -> bytes:
@@ -209,6 +212,8 @@ class Exchange(Output, ABC):
             reply.body = self.take_events() + reply.body
         if self.cors:
             reply.headers = reply.headers | self.cors
+        if self.caller.failure is not None or self.caller.waiting:
+            self.overrides_host = True
         self.reply = reply
         return reply
 
@@ -232,11 +237,6 @@ class Exchange(Output, ABC):
         return self.set_reply(self.reply_with(response))
 
     # When the host has answered
-
-    @property
-    def overrides_host(self) -> bool:
-        """Whether the wrapper must keep the host's response back, and pass it to `conclude`."""
-        return self.head is not None or self.caller.failure is not None or bool(self.caller.waiting)
 
     async def conclude(self, answer: HostAnswer) -> Reply:
         """Return what the client gets, now that the host has committed or rolled back."""

@@ -148,17 +148,16 @@ class _Streams:
         if not stepped.get() and not stream.supervised:
             stream.writer = asyncio.current_task()
         logger.debug("Stream opened; %d are open", len(self._open))
-        telemetry.count_stream(1)
         try:
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    stream.writing_since = time.monotonic()
-                    if chunk or not stream.supervised:
-                        yield chunk or HEARTBEAT
-                    stream.writing_since = None
+            with telemetry.counting_stream():
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        stream.writing_since = time.monotonic()
+                        if chunk or not stream.supervised:
+                            yield chunk or HEARTBEAT
+                        stream.writing_since = None
         finally:
             self.release(stream)
-            telemetry.count_stream(-1)
             logger.debug("Stream closed; %d are open", len(self._open))
 
     def _patrol(self) -> float | None:

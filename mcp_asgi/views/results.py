@@ -40,7 +40,7 @@ class Results:
         self.schema = None if output is None else as_object(output)
 
     def render(self, sub: SubRequest) -> Json:
-        """Errors are raised, so that the host's transaction rolls back."""
+        """Errors are raised, so that the host sees a view that has failed."""
         answer, call = sub.answer, sub.call
         kind = answer.headers.get("content-type", "").lower()
         self._require_success(sub, kind)
@@ -53,6 +53,13 @@ class Results:
             raise ViewFailed(f"{sub.path!r} did not answer in JSON. Pass output_schema=None.")
         content = _content(body, media_type, kind, call) if body else Text("Done.")
         return {"content": jsonrpc.raw([block(content, call.version)])}
+
+    def is_success(self, sub: SubRequest) -> bool:
+        try:
+            self._require_success(sub, sub.answer.headers.get("content-type", "").lower())
+        except (McpError, ViewFailed):
+            return False
+        return True
 
     def _require_success(self, sub: SubRequest, kind: str) -> None:
         status, error = sub.answer.status, sub.answer.error

@@ -68,6 +68,7 @@ class SubRequest:
     body: bytes
     max_size: int
     answer: Answer = field(default_factory=Answer)
+    is_success: Callable[[], bool] = bool  # Judges the status and headers of `answer`.
     _confirmed: object = None
 
     def caller(self, kind: type[T]) -> T:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 from mcp_asgi.protocol.errors import ConfigurationError
@@ -116,6 +117,7 @@ class ViewTool(Item):
         }
         call.caller.holds_events = True  # The view may set cookies.
         sub = self.inputs.request(call, tool.listing["inputSchema"], fixed)
+        sub.is_success = partial(self._results.is_success, sub)
         return invoke(self._signature, call, {"sub": sub}, lambda _: self._results.render(sub))
 
 

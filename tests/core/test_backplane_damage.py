@@ -14,6 +14,7 @@ import pytest
 
 from mcp_asgi.backplane.base import START, BackplaneError, Post
 from mcp_asgi.backplane.sqlite import SqliteBackplane, default_path
+from tests.harness.matrix import extra
 
 FILES = {"main": "", "wal": "-wal", "shm": "-shm"}
 SUBSETS = ["+".join(names) for n in (1, 2, 3) for names in itertools.combinations(FILES, n)]
@@ -117,7 +118,7 @@ def histories(launch, tmp_path_factory):
     return folders
 
 
-@pytest.fixture(params=HISTORIES)
+@pytest.fixture(params=[extra(3), 3000])
 def history(request, histories, tmp_path):
     shutil.copytree(histories[request.param], tmp_path, dirs_exist_ok=True)
     return request.param

@@ -22,7 +22,7 @@ OLD = "2025-11-25"
 YES = [accept(yes=True)]
 
 
-@pytest.fixture(params=["embedded", "redis"])
+@pytest.fixture(params=[extra("embedded"), "redis"])
 def backplane(request):
     if request.param == "embedded":
         yield {}

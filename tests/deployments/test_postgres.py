@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import processes
-from tests.harness.matrix import mainly
+from tests.harness.matrix import extra, mainly
 from tests.harness.processes import eventually
 from tests.harness.sites import DJANGO, PROGRESS, Site, tag
 from tests.harness.wire import ERAS, MODERN
@@ -29,7 +29,7 @@ def open_stream(wire):
     return wire.connect().stream or wire.get()
 
 
-@pytest.mark.parametrize("host", mainly(DJANGO, "django-wsgi", "django-fast"))
+@pytest.mark.parametrize("host", mainly(DJANGO, "django-fast"))
 def test_streams_hold_no_connection_and_failed_tools_leave_nothing(postgres, host):
     server = "gevent" if host == "django-wsgi" else None
     with Site(host, server, SITE_POSTGRES=str(postgres.info.port)) as site:
@@ -51,7 +51,7 @@ def test_streams_hold_no_connection_and_failed_tools_leave_nothing(postgres, hos
         eventually(lambda: connections(postgres) == 0)
 
 
-@pytest.mark.parametrize("host", ["django-wsgi", "django-fast"])
+@pytest.mark.parametrize("host", ["django-wsgi", extra("django-fast")])
 def test_a_lasting_connection_that_broke_does_not_break_the_next_call(postgres, host):
     with Site(host, SITE_POSTGRES=str(postgres.info.port), SITE_CONN_MAX_AGE="600") as site:
         wire = site.wire(user="bob")
@@ -61,7 +61,7 @@ def test_a_lasting_connection_that_broke_does_not_break_the_next_call(postgres, 
         assert wire.value("write_async", text=tag()) == 1
 
 
-@pytest.mark.parametrize("host", ["django-wsgi", "django-fast"])
+@pytest.mark.parametrize("host", ["django-wsgi", extra("django-fast")])
 def test_a_handler_that_streams_keeps_the_tenant_of_its_connection(postgres, host):
     with Site(host, SITE_POSTGRES=str(postgres.info.port), SITE_CONN_MAX_AGE="600") as site:
         for era in ERAS:

@@ -35,10 +35,10 @@ def hold_stream(wire):
         ("starlette", "uvicorn"),
         extra("django-asgi", "uvicorn"),
         ("django-fast", "uvicorn"),
-        ("asgi", "granian"),
+        extra("asgi", "granian"),
         extra("django-asgi", "granian"),
         extra("asgi", "gunicorn-asgi"),
-        ("flask", "gthread"),
+        extra("flask", "gthread"),
         ("django-wsgi", "gevent"),
     ],
 )
@@ -65,7 +65,7 @@ def test_at_sigterm_streams_end_and_calls_finish(host, server):
         ("django-wsgi", "gthread-4", 2),
         ("flask", "waitress", 2),
         ("wsgi", "granian-wsgi", 2),
-        ("flask", "gevent", 50),
+        extra("flask", "gevent", 50),
     ],
 )
 def test_streams_never_starve_a_wsgi_site(host, server, allowed):
@@ -100,7 +100,7 @@ def test_gevent_with_an_app_that_was_imported_before_its_patches():
         assert text(wire.finish(events)) == "Done."
 
 
-@pytest.mark.parametrize("host", ["flask", "django-wsgi"])
+@pytest.mark.parametrize("host", [extra("flask"), "django-wsgi"])
 def test_gevent(host):
     with Site(host, "gevent") as site:
         for era in ERAS:

@@ -9,6 +9,7 @@ from mcp import Client, StdioServerParameters
 from mcp_types import ElicitResult
 
 from tests.gateway.support import COMMAND
+from tests.harness.matrix import extra
 from tests.harness.processes import ROOT
 
 
@@ -30,7 +31,7 @@ def run(use, mode, *arguments, env=None):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize(("mode", "path"), [("auto", "/events"), ("legacy", "/mcp")])
+@pytest.mark.parametrize(("mode", "path"), [("auto", "/events"), extra("legacy", "/mcp")])
 def test_a_url_keeps_its_names_and_instructions(sdk_url, mode, path):
     async def use(client, call):
         assert client.instructions == "Add things."

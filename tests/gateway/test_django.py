@@ -13,6 +13,7 @@ from mcp_types import ElicitResult
 
 from tests.gateway.support import BOTH, COMMAND, EVERYTHING, HERE, SAMPLE, heard, listen, names
 from tests.harness import processes
+from tests.harness.matrix import mainly
 from tests.harness.processes import ROOT
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept, text
 
@@ -134,7 +135,7 @@ def bridge_to(site):
     return [*COMMAND, "bridge", site.both + "/mcp", "--header", f"Cookie: {site.ann['Cookie']}"]
 
 
-@pytest.mark.parametrize("era", BOTH)
+@pytest.mark.parametrize("era", mainly(BOTH, MODERN))
 def test_the_python_client_through_the_bridge(site, era):
     async def answer(context, params):
         return ElicitResult(action="accept", content={"name": "Py"})
@@ -159,7 +160,7 @@ def test_the_python_client_through_the_bridge(site, era):
     asyncio.run(use())
 
 
-@pytest.mark.parametrize("era", BOTH)
+@pytest.mark.parametrize("era", mainly(BOTH, BOTH[1]))
 def test_the_typescript_client_through_the_bridge(site, era):
     command = [processes.node(), "--input-type=module", "-", era, *bridge_to(site)]
     script = (HERE / "client.mjs").read_text()

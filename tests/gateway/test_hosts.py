@@ -12,7 +12,7 @@ ANSWERS = (accept(name="Ann"), SAMPLE)
 
 
 @pytest.mark.parametrize(
-    ("app", "server"), [extra("flask", "gthread"), ("flask", "gevent"), ("fastapi", "uvicorn")]
+    ("app", "server"), [extra("flask", "gthread"), extra("flask", "gevent"), ("fastapi", "uvicorn")]
 )
 def test_upstreams_work_and_end_with_the_server(app, server):
     with serve(server, f"tests.gateway.hosts:{app}") as process:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.harness.matrix import mainly
 from tests.harness.sites import DJANGO, FRAMEWORKS, Site, tag
 from tests.harness.wire import ERAS, MODERN, RpcError, text
 
@@ -56,6 +57,7 @@ def test_on_the_mount(site, era, user):
 
 @everyone
 @pytest.mark.contract
+@pytest.mark.parametrize("era", mainly(ERAS, MODERN))
 def test_on_handlers(site, era, user):
     wire = site.wire(era, user, "/open")
     for guard in GUARDS[site.host]:
@@ -121,7 +123,7 @@ def test_site_wide_guards(site):
     check_site_wide_guard(site)
 
 
-@pytest.mark.parametrize("host", DJANGO)
+@pytest.mark.parametrize("host", mainly(DJANGO, "django-stock"))
 def test_login_required_middleware(host):
     middleware = "django.contrib.auth.middleware.LoginRequiredMiddleware"
     with Site(host, SITE_MIDDLEWARE=middleware) as site:

@@ -240,7 +240,10 @@ def test_middleware_that_gives_up_does_not_clean_up_under_a_running_thread():
 
 def test_an_outer_app_can_take_the_wrapper(engine):
     outer, statuses = FastAPI(), []
-    outer.mount("/shop", shop(engine, "mount")[0])
+    inner, mcp = shop(engine, "mount")
+    mount(inner, mcp, "/own", auth=None)
+    inner.add_exception_handler(Exception, lambda *_: statuses.append("reported"))
+    outer.mount("/shop", inner)
 
     @outer.middleware("http")
     async def note_status(request, call_next):
@@ -249,7 +252,7 @@ def test_an_outer_app_can_take_the_wrapper(engine):
         return response
 
     outer.add_middleware(McpMiddleware)
-    client = Client(TestClient(outer), "/shop/mcp")
+    client = Client(TestClient(outer), "/shop/own")
     assert (client.call("spend").is_error, client.call("spend", ending="error").text) == (
         False,
         "No.",

@@ -164,6 +164,7 @@ def test_an_answer_counts_only_for_the_question_that_was_asked(site):
     assert question["params"]["message"] == "Pay 999?"
 
 
+@pytest.mark.hosts("asgi")
 def test_state_expires(site):
     wire = site.wire(path="/strict")
     first = ask(wire, "x")[1]["result"]

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from tests.harness.matrix import extra
 from tests.harness.sites import ON_WSGI, PROGRESS, UNWRAPPED, WRAPPED, tag
 from tests.harness.wire import META, MODERN, RpcError, text
 
@@ -109,7 +110,7 @@ def test_a_disconnect_cancels_a_quiet_call_too(site, tool):
     site.wait_until(gate, "stopped")
 
 
-@both_kinds
+@pytest.mark.parametrize("tool", ["gated", extra("gated_async")])
 @pytest.mark.contract
 def test_a_disconnect_does_not_cancel_in_2025(site, tool):
     gate = tag()

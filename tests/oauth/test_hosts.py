@@ -19,9 +19,7 @@ from tests.oauth.issuer import Issuer, new_key
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 PROXIED = [f"{host} proxied" for host in ("fastapi", "flask", "django-wsgi", "django-fast")]
-SITES = mainly(
-    [*SERVERS, *PROXIED], "wsgi", "starlette", "django-wsgi", "django-fast", *PROXIED[:2]
-)
+SITES = mainly([*SERVERS, *PROXIED], "wsgi", "starlette", "django-wsgi", *PROXIED[:2])
 every_era = pytest.mark.parametrize("era", ERAS)
 
 

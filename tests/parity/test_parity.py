@@ -69,6 +69,8 @@ class ParitySite(Site):
             mark = tag()
             headers = {"Host": "acme.example", "X-Mark": mark}
             httpx.post(f"{self.url}/view/{mark}/{ending}", headers=headers, verify=False)
+            # FastAPI closes a view's dependencies, and so commits, after it has responded.
+            eventually(lambda: ending != "success" or "acme.entries" in self.rows(mark))
             self._views[ending] = self.outcome(mark, reported=ending == "crash")
         return self._views[ending]
 

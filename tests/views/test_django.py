@@ -2,11 +2,12 @@ import json
 
 import pytest
 
+from tests.harness.matrix import extra
 from tests.harness.processes import eventually
 from tests.views.test_every_host import failure, status, tools
 
 
-@pytest.fixture(params=["django-wsgi", "django-asgi", "django-fast"])
+@pytest.fixture(params=["django-wsgi", extra("django-asgi"), extra("django-fast")])
 def view_host(request):
     return request.param
 
@@ -16,6 +17,16 @@ def test_an_error_rolls_back(visit):
     for code, kept in ((201, 1), (409, 0), (302, 0), (500, 0)):
         assert bool(wire.call("write", name=f"n{code}", status=code).get("isError")) != kept
         assert wire.value("group_list", search=f"n{code}")["count"] == kept
+
+
+def test_what_middleware_writes_for_a_view_that_fails_is_kept(visit):
+    wire = visit("ada")
+    wire.http.headers["X-Audit"] = "audited"
+    assert wire.call("write", name="lost", status=409)["isError"]
+    counts = [
+        visit("ada").value("group_list", search=name)["count"] for name in ("audited", "lost")
+    ]
+    assert counts == [1, 0]
 
 
 def test_a_sub_request_sends_no_signals(visit):

@@ -3,12 +3,13 @@ import json
 
 import pytest
 
+from tests.harness.matrix import extra
 from tests.harness.wire import ERAS, RpcError, text
 from tests.views.common import PNG
 
 
 @pytest.fixture(
-    params=["django-wsgi", "django-asgi", "django-fast", "flask", "starlette", "fastapi"]
+    params=["django-wsgi", extra("django-asgi"), "django-fast", "flask", "starlette", "fastapi"]
 )
 def view_host(request):
     return request.param
