@@ -89,7 +89,7 @@ class Caller(Home):
         """A stream is about to idle on the request's thread, and must not hold a connection."""
 
     def remember_user(self) -> None:
-        """A handler is about to run, and may leave the user in a state that is costly to read."""
+        """The guards have run. A host may note who the user is before a handler changes that."""
 
     def refuse_orm(self) -> None:
         """From now on, fail any use of the app's ORM by code that runs outside its request."""

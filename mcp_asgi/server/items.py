@@ -133,7 +133,6 @@ def check_name(name: str) -> None:
 def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
     call.has_run = True
-    call.caller.remember_user()
     return call.caller.around(signature, partial(_work, signature, call, arguments, render))
 
 

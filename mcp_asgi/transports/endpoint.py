@@ -194,6 +194,8 @@ class Endpoint:
         try:
             if self._identify is not None:
                 caller.identify_as(await Job(caller).run(self._identify, caller.request))
+            if self._is_guarded:
+                caller.remember_user()
             if exchange.method == "POST":
                 self._check_post(exchange)
                 message = jsonrpc.parse(await exchange.read(self.max_body_size))
