@@ -1,7 +1,13 @@
 """An MCP endpoint that is an ordinary route of the web app you already have."""
 
-from mcp_asgi.asgi import asgi_app
-from mcp_asgi.bare import Request
+from typing import Any
+
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Confirm, Root, Sample
+from mcp_asgi.handlers.schemas import mcp_header
+from mcp_asgi.http.asgi import asgi_app
+from mcp_asgi.http.bare import Request
+from mcp_asgi.http.wsgi import wsgi_app
 from mcp_asgi.protocol.content import (
     Annotations,
     Audio,
@@ -15,13 +21,19 @@ from mcp_asgi.protocol.content import (
     ToolResult,
 )
 from mcp_asgi.protocol.errors import ConfigurationError, Declined, McpError, NotFound, ToolError
-from mcp_asgi.server.context import Context
-from mcp_asgi.server.questions import Ask, AskModel, AskRoots, Confirm, Root, Sample
-from mcp_asgi.server.schemas import mcp_header
+from mcp_asgi.server.extension import Extension
 from mcp_asgi.server.server import Server
-from mcp_asgi.transports.duplex import Transport, serve
-from mcp_asgi.transports.stdio import serve_stdio
-from mcp_asgi.wsgi import wsgi_app
+from mcp_asgi.stdio.pipes import serve_stdio
+from mcp_asgi.stdio.transport import Transport, serve
+
+
+def _include_upstream(*args: Any, **options: Any) -> object:
+    from mcp_asgi import gateway  # It needs an extra, and is slow to import.
+
+    return gateway.include(*args, **options)
+
+
+Server._include_upstream = _include_upstream
 
 __all__ = [
     "Annotations",
@@ -35,6 +47,7 @@ __all__ = [
     "Context",
     "Declined",
     "EmbeddedResource",
+    "Extension",
     "Icon",
     "Image",
     "McpError",

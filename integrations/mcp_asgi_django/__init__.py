@@ -8,7 +8,7 @@ from mcp_asgi_django.urls import mcp_urls
 from mcp_asgi_django.wsgi import get_wsgi_application
 
 if TYPE_CHECKING:
-    from mcp_asgi_django.views import expose
+    from mcp_asgi_django.exposing.views import expose
 
 __all__ = ["expose", "get_asgi_application", "get_wsgi_application", "mcp_urls"]
 
@@ -16,5 +16,5 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "expose":  # Loaded on first use, as most apps have no need of it.
-            return import_module("mcp_asgi_django.views").expose
+            return import_module("mcp_asgi_django.exposing.views").expose
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

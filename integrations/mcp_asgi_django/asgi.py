@@ -21,13 +21,19 @@ from django.core.handlers.base import BaseHandler
 from django.http import HttpResponseBase
 from django.urls import Resolver404, URLResolver, get_resolver, set_script_prefix
 
-from mcp_asgi.asgi import read_body, split_path
-from mcp_asgi.protocol.headers import exceeds
-from mcp_asgi.runtime.pools import pool
-from mcp_asgi.runtime.waiting import in_thread
-from mcp_asgi.transports.asgi_wrapper import AsgiWrapper, Receive, Scope
-from mcp_asgi.transports.endpoint import Endpoint
-from mcp_asgi.transports.exchange import Disconnected, TooLarge
+from mcp_asgi.host import (
+    AsgiWrapper,
+    Disconnected,
+    Endpoint,
+    Receive,
+    Scope,
+    TooLarge,
+    exceeds,
+    in_thread,
+    pool,
+    read_body,
+    split_path,
+)
 from mcp_asgi_django.exchange import DjangoExchange
 from mcp_asgi_django.failures import HANDLER
 
@@ -80,7 +86,7 @@ class _Handler(ASGIHandler):
             wrapper.disconnect()
             raise
         if response.streaming:
-            wrapper.look()
+            wrapper.poll_disconnect()
         await self.send_response(response, send)
 
     def _get_response_on_thread(

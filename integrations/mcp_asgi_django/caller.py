@@ -15,12 +15,8 @@ from django.core import exceptions
 from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 
-from mcp_asgi.protocol.errors import McpError, NotFound, ToolError
-from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.guards import Passed, decorate, require_passed
-from mcp_asgi.server.signature import Signature
+from mcp_asgi import McpError, NotFound, ToolError
+from mcp_asgi.host import Caller, Handler, Job, Json, Passed, decorate, require_passed
 from mcp_asgi_django import orm, rest
 from mcp_asgi_django.users import set_user
 
@@ -28,7 +24,7 @@ T = TypeVar("T")
 
 
 class DjangoCaller(Caller):
-    """The core is always stepped under Django, so these methods run on the request's thread."""
+    """Under Django the core always runs on the request's thread, and so do these methods."""
 
     vouched = False  # Whether `log_in` gave the user.
     cookies: SimpleCookie | None = None  # For the response.
@@ -72,11 +68,11 @@ class DjangoCaller(Caller):
     def loop(self) -> asyncio.AbstractEventLoop:
         return self.server_loop or super().loop()
 
-    def unpack(self) -> None:
+    def adopt_context(self) -> None:
         # Django keeps the language, time zone and URLconf in locals that are tied to a thread.
         _restore_context(copy_context())
 
-    async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
+    async def run_on_loop(self, work: Awaitable[T], request_thread: Executor) -> T:
         # The async ORM must use the request's connection, and so its transaction.
         async with ThreadSensitiveContext(executor=request_thread):
             return await work
@@ -84,15 +80,15 @@ class DjangoCaller(Caller):
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(lambda: _probe(guard)(self.request, **self.path_params)))
 
-    def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
-        atomic = atomic_aliases(signature.function, everywhere=signature.reruns)
+    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+        atomic = atomic_aliases(handler.function, everywhere=handler.reruns)
         if self.hides_failures:
             atomic += [alias for alias in _in_middlewares_transaction() if alias not in atomic]
         if not atomic:
-            return super().around(signature, work)
-        return _atomically(atomic, partial(super().around, signature, work))
+            return super().around(handler, work)
+        return _atomically(atomic, partial(super().around, handler, work))
 
-    def is_response(self, value: object, signature: Signature) -> bool:
+    def is_response(self, value: object, handler: Handler) -> bool:
         return isinstance(value, HttpResponseBase)
 
     async def explain(self, outcome: object) -> McpError | None:

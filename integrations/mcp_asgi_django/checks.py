@@ -11,15 +11,15 @@ from django.urls import LocalePrefixPattern, Resolver404, URLPattern, URLResolve
 from django.urls.resolvers import RoutePattern
 from django.utils.module_loading import import_string
 
-from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.endpoint import Endpoint
+from mcp_asgi import ConfigurationError
+from mcp_asgi.host import Endpoint
 
 _AUTH = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _CORS = "corsheaders.middleware.CorsMiddleware"
 _SESSION_GUARDS = ("django.contrib.auth.decorators", "django.contrib.admin.views.decorators")
 
 
-class Mount(NamedTuple):
+class MountedUrl(NamedTuple):
     endpoint: Endpoint
     patterns: list[Any]  # From the root of the URLconf down to the endpoint's own.
 
@@ -28,21 +28,21 @@ class Mount(NamedTuple):
         return "/" + "".join(str(each).removeprefix("^") for each in self.patterns)
 
 
-def mounts() -> list[Mount]:
+def mounts() -> list[MountedUrl]:
     """The endpoints in the URLconf, each at its main path."""
-    found: dict[Endpoint, Mount] = {}
+    found: dict[Endpoint, MountedUrl] = {}
     if getattr(settings, "ROOT_URLCONF", None):
         for mount in _walk(get_resolver().url_patterns, []):
             found.setdefault(mount.endpoint, mount)
     return list(found.values())
 
 
-def _walk(entries: Iterable[Any], above: list[Any]) -> Iterator[Mount]:
+def _walk(entries: Iterable[Any], above: list[Any]) -> Iterator[MountedUrl]:
     for entry in entries:
         if isinstance(entry, URLResolver):
             yield from _walk(entry.url_patterns, [*above, entry.pattern])
         elif endpoint := getattr(getattr(entry, "callback", None), "mcp_endpoint", None):
-            yield Mount(endpoint, [*above, entry.pattern])
+            yield MountedUrl(endpoint, [*above, entry.pattern])
 
 
 def with_checks(endpoint: Endpoint, patterns: list[URLPattern]) -> list[URLPattern]:
@@ -63,7 +63,7 @@ def _check(endpoint: Endpoint) -> Iterator[checks.CheckMessage]:
                 yield from test(mount)
 
 
-def _registrations(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _registrations(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     server = mount.endpoint.server
     for id, check in (("mcp.E001", server.check), ("mcp.E003", server.prepare)):
         try:
@@ -72,7 +72,7 @@ def _registrations(mount: Mount) -> Iterator[checks.CheckMessage]:
             yield checks.Error(str(error), obj=mount.path, id=id)
 
 
-def _shadowed(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _shadowed(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     if not all(isinstance(each, RoutePattern) for each in mount.patterns) or "<" in mount.path:
         return  # There is no one path to try.
     try:
@@ -88,7 +88,7 @@ def _shadowed(mount: Mount) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _login(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _login(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     guards = mount.endpoint.guards
     if mount.endpoint.login or not guards or middleware_like(_AUTH):
         return
@@ -102,7 +102,7 @@ def _login(mount: Mount) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _language(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _language(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     if any(
         isinstance(each, LocalePrefixPattern) and each.prefix_default_language
         for each in mount.patterns
@@ -115,7 +115,7 @@ def _language(mount: Mount) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _prepend_www(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _prepend_www(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     if settings.PREPEND_WWW and middleware_like("django.middleware.common.CommonMiddleware"):
         yield checks.Info(
             "PREPEND_WWW answers with a redirect that turns an MCP client's POST into a GET.",
@@ -125,7 +125,7 @@ def _prepend_www(mount: Mount) -> Iterator[checks.CheckMessage]:
         )
 
 
-def _cors(mount: Mount) -> Iterator[checks.CheckMessage]:
+def _cors(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     if not middleware_like(_CORS):
         return
     allowed = {name.lower() for name in getattr(settings, "CORS_ALLOW_HEADERS", ())}

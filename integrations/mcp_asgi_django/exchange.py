@@ -12,11 +12,15 @@ from django.core.exceptions import DisallowedHost
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 
-from mcp_asgi.runtime.waiting import run_blocking
-from mcp_asgi.transports.asgi_wrapper import AsgiWrapper
-from mcp_asgi.transports.exchange import WRAPPER, Replaced, Reply
-from mcp_asgi.transports.wsgi_bodies import StreamBody
-from mcp_asgi.wsgi import WsgiExchange
+from mcp_asgi.host import (
+    WRAPPER,
+    AsgiWrapper,
+    Replaced,
+    Reply,
+    StreamBody,
+    WsgiExchange,
+    run_blocking,
+)
 from mcp_asgi_django import failures
 from mcp_asgi_django.caller import DjangoCaller
 
@@ -54,10 +58,10 @@ class DjangoExchange(WsgiExchange):
             local.task_context.append(cancelled)
         return loop
 
-    def look(self, _: object = None) -> None:
+    def poll_disconnect(self, _: object = None) -> None:
         if isinstance(self.wrapper, AsgiWrapper):
-            self.wrapper.look()
-        super().look()
+            self.wrapper.poll_disconnect()
+        super().poll_disconnect()
 
     async def read(self, limit: int) -> bytes:
         request, length = self._request, self.headers.get("content-length")

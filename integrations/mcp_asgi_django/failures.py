@@ -14,7 +14,7 @@ from django.core.handlers.exception import response_for_exception
 from django.http import HttpRequest, HttpResponse
 from django.utils.module_loading import import_string
 
-from mcp_asgi.server.failures import Failure
+from mcp_asgi.host import Failure
 
 HANDLER = "mcp_asgi.handler"  # Our own handlers put themselves in the environ or the scope.
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import connections
 from django.db.backends.signals import connection_created
 
-from mcp_asgi.server import outside
+from mcp_asgi.host import OrmRefused, is_included_handler
 
 
 def refuse_outside_requests() -> None:
@@ -16,9 +16,9 @@ def refuse_outside_requests() -> None:
 
 
 def _on_connect(connection: Any, **_: Any) -> None:
-    if outside.is_included_handler():
+    if is_included_handler():
         connection.close()  # No request will end on this thread, so nothing else would close it.
-        raise outside.OrmRefused
+        raise OrmRefused
     _guard(connection)
 
 
@@ -30,6 +30,6 @@ def _guard(connection: Any) -> None:
 
 
 def _on_query(execute: Callable[..., Any], *query: Any) -> Any:
-    if outside.is_included_handler():
-        raise outside.OrmRefused
+    if is_included_handler():
+        raise OrmRefused
     return execute(*query)

@@ -9,9 +9,16 @@ from django.http import HttpResponseBase
 from django.urls import URLPattern, resolve
 from django.urls import path as url_pattern
 
-from mcp_asgi.server.guards import decorate
-from mcp_asgi.transports.endpoint import Endpoint, MountOptions
-from mcp_asgi.wsgi import before_guards, guarded_reply, handle
+from mcp_asgi.host import (
+    AnyServer,
+    Auth,
+    Endpoint,
+    MountOptions,
+    before_guards,
+    decorate,
+    guarded_reply,
+    handle,
+)
 from mcp_asgi_django import rest
 from mcp_asgi_django.checks import middleware_like, with_checks
 from mcp_asgi_django.exchange import DjangoExchange, finish_at_close, respond, respond_to_failure
@@ -20,7 +27,7 @@ _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
 
 
 def mcp_urls(
-    server: Any, path: str = "mcp", *, auth: Any, **options: Unpack[MountOptions]
+    server: AnyServer, path: str = "mcp", *, auth: Auth, **options: Unpack[MountOptions]
 ) -> list[URLPattern]:
     """Return the URL patterns that serve MCP at `path`, which may have `<converters>`.
 

@@ -5,7 +5,7 @@ from typing import Any
 import django
 from django.core.handlers.wsgi import WSGIHandler
 
-from mcp_asgi.transports.wsgi_wrapper import call_wrapped
+from mcp_asgi.host import call_wrapped
 from mcp_asgi_django.failures import HANDLER
 
 

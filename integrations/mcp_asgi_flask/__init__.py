@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mcp_asgi_flask.mounting import mount
 
 if TYPE_CHECKING:
-    from mcp_asgi_flask.views import expose
+    from mcp_asgi_flask.exposing.views import expose
 
 __all__ = ["expose", "mount"]
 
@@ -14,5 +14,5 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name == "expose":  # Loaded on first use, as most apps have no need of it.
-            return import_module("mcp_asgi_flask.views").expose
+            return import_module("mcp_asgi_flask.exposing.views").expose
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

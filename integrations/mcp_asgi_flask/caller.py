@@ -12,12 +12,8 @@ from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
 
-from mcp_asgi.protocol.errors import McpError
-from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.caller import Caller
-from mcp_asgi.server.failures import Unexpected
-from mcp_asgi.server.guards import Passed, decorate, require_passed
-from mcp_asgi.server.signature import Signature
+from mcp_asgi import McpError
+from mcp_asgi.host import Caller, Handler, Job, Passed, Unexpected, decorate, require_passed
 from mcp_asgi_flask import orm
 
 
@@ -91,13 +87,13 @@ class FlaskCaller(Caller):
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(lambda: _probe(guard)(**self.path_params)))
 
-    def is_response(self, value: object, signature: Signature) -> bool:
+    def is_response(self, value: object, handler: Handler) -> bool:
         if isinstance(value, tuple) and len(value) in (2, 3):
             # Views and decorators fail with `return body, 401`. A declared tuple is data.
             fails = isinstance(value[1], int) and 300 <= value[1] < 600
-            like_a_view = signature.is_decorated or isinstance(value[0], dict)
+            like_a_view = handler.is_decorated or isinstance(value[0], dict)
             return isinstance(value[0], BaseResponse) or (
-                fails and like_a_view and not signature.returns_tuple
+                fails and like_a_view and not handler.returns_tuple
             )
         return isinstance(value, BaseResponse)
 

@@ -9,9 +9,8 @@ import click
 from flask import Flask, got_request_exception, request
 from flask.cli import ScriptInfo, pass_script_info
 
-from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.hosted import choose_server, named, on_threads
-from mcp_asgi.transports.stdio import serve_stdio, take_over
+from mcp_asgi import ConfigurationError, serve_stdio
+from mcp_asgi.host import choose_server, named, on_threads, take_over
 from mcp_asgi_flask.caller import FlaskCaller
 
 Loader = Callable[[str], Any]

@@ -5,9 +5,7 @@ from collections.abc import Iterable
 from flask import Flask, Response
 from werkzeug.exceptions import HTTPException, UnprocessableEntity
 
-from mcp_asgi.server.failures import Failure
-from mcp_asgi.transports.wsgi_bodies import Environ, StartResponse, WsgiApp
-from mcp_asgi.transports.wsgi_wrapper import call_wrapped
+from mcp_asgi.host import Environ, Failure, StartResponse, WsgiApp, call_wrapped
 from mcp_asgi_flask.caller import FlaskCaller
 
 

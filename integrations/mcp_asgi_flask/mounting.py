@@ -8,13 +8,24 @@ from urllib.parse import urlsplit
 from flask import Blueprint, Flask, Request, Response, current_app, request
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 
-from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.runtime.waiting import run_blocking
-from mcp_asgi.server.guards import decorate
-from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
-from mcp_asgi.transports.exchange import Disconnected, Reply, TooLarge
-from mcp_asgi.transports.wsgi_bodies import StreamBody
-from mcp_asgi.wsgi import WsgiExchange, before_guards, guarded_reply, handle
+from mcp_asgi import ConfigurationError
+from mcp_asgi.host import (
+    METHODS,
+    AnyServer,
+    Auth,
+    Disconnected,
+    Endpoint,
+    MountOptions,
+    Reply,
+    StreamBody,
+    TooLarge,
+    WsgiExchange,
+    before_guards,
+    decorate,
+    guarded_reply,
+    handle,
+    run_blocking,
+)
 from mcp_asgi_flask.caller import FlaskCaller
 from mcp_asgi_flask.failures import fail_view, wrap
 
@@ -25,10 +36,10 @@ _current: Callable[[], Request] = request._get_current_object  # type: ignore[at
 
 def mount(
     app: Flask | Blueprint,
-    server: Any,
+    server: AnyServer,
     path: str = "/mcp",
     *,
-    auth: Any,
+    auth: Auth,
     **options: Unpack[MountOptions],
 ) -> None:
     """Serve MCP at `path`, which may have `<converters>`.

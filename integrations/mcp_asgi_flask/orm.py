@@ -6,7 +6,7 @@ from typing import Any
 
 from flask import Flask
 
-from mcp_asgi.server import outside
+from mcp_asgi.host import OrmRefused, is_included_handler
 
 
 def refuse_outside_requests(app: Flask) -> None:
@@ -21,15 +21,15 @@ def refuse_outside_requests(app: Flask) -> None:
 
 
 def _on_connect(connection: Any) -> None:
-    if outside.is_included_handler():
+    if is_included_handler():
         connection.close()  # No session has it yet, so nothing else would return it to the pool.
-        raise outside.OrmRefused
+        raise OrmRefused
 
 
 def _on_query(*_: Any) -> None:
     """The handler has found the request's own session, with its connection open."""
-    if outside.is_included_handler():
-        raise outside.OrmRefused
+    if is_included_handler():
+        raise OrmRefused
 
 
 @contextmanager

@@ -11,12 +11,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mcp_asgi.protocol.errors import ConfigurationError, McpError
-from mcp_asgi.runtime.job import Job
-from mcp_asgi.runtime.waiting import Signal
-from mcp_asgi.server.caller import Caller, is_logged_in
-from mcp_asgi.server.guards import Passed, decorate, require_passed
-from mcp_asgi.server.signature import Signature
+from mcp_asgi import ConfigurationError, McpError
+from mcp_asgi.host import (
+    Caller,
+    Handler,
+    Job,
+    Passed,
+    Signal,
+    decorate,
+    is_logged_in,
+    require_passed,
+)
 
 
 class StarletteCaller(Caller):
@@ -74,7 +79,7 @@ class StarletteCaller(Caller):
     async def check(self, guard: Any, job: Job) -> None:
         require_passed(await job.run(_probe(guard), self.request))
 
-    def is_response(self, value: object, signature: Signature) -> bool:
+    def is_response(self, value: object, handler: Handler) -> bool:
         return isinstance(value, Response)
 
     async def explain(self, outcome: object) -> McpError | None:

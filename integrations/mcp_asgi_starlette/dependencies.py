@@ -11,7 +11,7 @@ from fastapi.dependencies.utils import solve_dependencies
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.host import Json
 
 # Where FastAPI looks for the stack on which a dependency that yields is left open.
 _STACKS = ("fastapi_inner_astack", "fastapi_function_astack")

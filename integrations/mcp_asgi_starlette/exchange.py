@@ -9,11 +9,21 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mcp_asgi.asgi import AsgiExchange, read_body
-from mcp_asgi.server.guards import decorate
-from mcp_asgi.transports.asgi_wrapper import AsgiApp, Receive, Scope, Send, decoded, send_whole
-from mcp_asgi.transports.endpoint import Endpoint
-from mcp_asgi.transports.exchange import WRAPPER, Reply, TooLarge
+from mcp_asgi.host import (
+    WRAPPER,
+    AsgiApp,
+    AsgiExchange,
+    Endpoint,
+    Receive,
+    Reply,
+    Scope,
+    Send,
+    TooLarge,
+    decoded,
+    decorate,
+    read_body,
+    send_whole,
+)
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.wrapper import StarletteWrapper, install
 
@@ -98,7 +108,9 @@ async def guarded_response(
     """Return what the guarded endpoint answers, or the translation of a guard's refusal."""
     exchange = exchange_of(request.scope)
     exchange.caller.request = request
-    if reply := endpoint.screen(exchange) or (endpoint.login and await endpoint.log_in(exchange)):
+    if reply := endpoint.check_origin(exchange) or (
+        endpoint.login and await endpoint.log_in(exchange)
+    ):
         return ReplyResponse(exchange, reply)
     try:
         outcome = guarded(request)

@@ -12,13 +12,19 @@ from fastapi import APIRouter, BackgroundTasks, Request, Response, params, routi
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from mcp_asgi.protocol.errors import McpError
-from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.failures import Unfinished, explain
-from mcp_asgi.server.signature import Signature
-from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
-from mcp_asgi.transports.endpoint import METHODS, Endpoint
+from mcp_asgi import McpError
+from mcp_asgi.host import (
+    METHODS,
+    Endpoint,
+    Handler,
+    Job,
+    Json,
+    Receive,
+    Scope,
+    Send,
+    Unfinished,
+    explain,
+)
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.dependencies import Closing, Dependencies, declare, guard_route, route_with
 from mcp_asgi_starlette.exchange import exchange_of, guarded_response, guarded_view, serve_route
@@ -143,13 +149,11 @@ class FastApiCaller(StarletteCaller):
         else:
             await super().check(guard, job)
 
-    def around(self, signature: Signature, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
-        return self._with_dependencies(signature, work) if signature.dependencies else work({})
+    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+        return self._with_dependencies(handler, work) if handler.dependencies else work({})
 
-    async def _with_dependencies(
-        self, signature: Signature, work: Callable[[Json], Awaitable[T]]
-    ) -> T:
-        route = _handler_route(signature)
+    async def _with_dependencies(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> T:
+        route = _handler_route(handler)
         self.holds_events = self.holds_events or route.dependant.response_param_name is not None
         with suppress(Unfinished):
             async with self._dependencies.around_handler(route) as values:
@@ -186,5 +190,5 @@ class FastApiCaller(StarletteCaller):
 
 
 @lru_cache(4096)
-def _handler_route(signature: Signature) -> APIRoute:
-    return route_with(signature.dependencies)
+def _handler_route(handler: Handler) -> APIRoute:
+    return route_with(handler.dependencies)

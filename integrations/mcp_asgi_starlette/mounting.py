@@ -7,9 +7,8 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.routing import Route, Router
 
-from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.asgi_wrapper import Receive, Scope, Send
-from mcp_asgi.transports.endpoint import METHODS, Endpoint, MountOptions
+from mcp_asgi import ConfigurationError
+from mcp_asgi.host import METHODS, AnyServer, Auth, Endpoint, MountOptions, Receive, Scope, Send
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.exchange import (
     ReplyResponse,
@@ -25,10 +24,10 @@ from mcp_asgi_starlette.wrapper import install
 
 def mount(
     app: Starlette | Router,
-    server: Any,
+    server: AnyServer,
     path: str = "/mcp",
     *,
-    auth: Any,
+    auth: Auth,
     **options: Unpack[MountOptions],
 ) -> None:
     """Serve MCP at `path`, which may have `{parameters}`.
@@ -72,7 +71,7 @@ class _App:
             response = await guarded_response(endpoint, self._guarded, exchange.caller.request)
             return await response(scope, receive, send)
         # There is no decorator to see a Starlette response, so none is made.
-        reply = endpoint.screen(exchange) or await endpoint.handle(exchange)
+        reply = endpoint.check_origin(exchange) or await endpoint.handle(exchange)
         if exchange.caller.failure is not None:
             return await failed_response(exchange)(scope, receive, send)
         if exchange.caller.view_cookies:

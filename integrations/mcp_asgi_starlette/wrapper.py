@@ -1,6 +1,5 @@
 """The wrapper as the outermost middleware, so that all other middleware is around the handler."""
 
-import logging
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
@@ -10,19 +9,23 @@ from sse_starlette.sse import SendTimeoutError
 from starlette.applications import Starlette
 from starlette.responses import Response
 
-from mcp_asgi.runtime import timers
-from mcp_asgi.server.failures import Unexpected
-from mcp_asgi.transports.asgi_wrapper import (
+from mcp_asgi.host import (
+    WRAPPER,
     AsgiApp,
     AsgiWrapper,
+    Chunks,
+    Exchange,
     Receive,
+    Reply,
     Scope,
     Send,
+    Unexpected,
+    get_logger,
     start_message,
+    timers,
 )
-from mcp_asgi.transports.exchange import WRAPPER, Chunks, Exchange, Reply
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 _CRASH = "mcp_asgi.crash"
 

@@ -1,7 +1,6 @@
 """One process's use of a backplane: one listener for all streams, and one ordered writer."""
 
 import atexit
-import logging
 import threading
 import time
 from collections import deque
@@ -12,10 +11,11 @@ from typing import Any, TypeVar
 
 from mcp_asgi.backplane.base import PAGE, Backplane, BackplaneError, Post, Record
 from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.threads import Daemon, at_fork
 from mcp_asgi.runtime.waiting import Signal, blocking
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 MAX_QUEUED_BYTES = 64 * 2**20
 _EXPENDABLE_BYTES = 48 * 2**20  # The rest is kept for results, questions and changes.
@@ -92,12 +92,12 @@ class Hub:
 
     # Records
 
-    async def recall(self, key: str) -> Record:
+    async def get_cached(self, key: str) -> Record:
         """Read a record that may lag a moment behind other workers, usually with no I/O."""
         record = self.backplane.peek(key)
         return await self.get(key) if record is None else record
 
-    def recall_now(self, key: str) -> Record:
+    def get_cached_blocking(self, key: str) -> Record:
         """The same, for a thread of our own."""
         record = self.backplane.peek(key)
         return self.use(self.backplane.get, key) if record is None else record
@@ -111,7 +111,7 @@ class Hub:
         await blocking(self.use, self.backplane.put, key, field, value, ttl, replace)
 
     async def settle(self) -> None:
-        """Wait until other workers can `recall` what was just put."""
+        """Wait until other workers can `get_cached` what was just put."""
         if self.backplane.lag:
             await Signal().wait(self.backplane.lag)
 
@@ -267,7 +267,7 @@ class Hub:
         try:
             names = self.backplane.news()
             if self._broadcast is _UNREAD or names is None or BROADCAST in names:
-                self._turn_page()
+                self._refresh()
         except BackplaneError:
             self._broadcast = _UNREAD  # Each stream finds out for itself.
             self._wake(None)
@@ -275,7 +275,7 @@ class Hub:
         self._wake(names)
         return 0
 
-    def _turn_page(self) -> None:
+    def _refresh(self) -> None:
         start = self._broadcast[2]
         entries = self.backplane.read(BROADCAST, start) if start else []
         if start is None or len(entries) == PAGE:

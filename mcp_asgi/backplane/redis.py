@@ -3,7 +3,6 @@
 A log is a stream, a record is a hash, and one channel carries the names of what was written.
 """
 
-import logging
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -17,9 +16,10 @@ from redis.retry import Retry
 
 from mcp_asgi.backplane.base import FORMAT, PAGE, START, Backplane, BackplaneError, Post, Record
 from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.threads import at_fork
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 _CONNECTIONS = 8
 _TIMEOUT = 2.0

@@ -1,7 +1,6 @@
 """The embedded backplane: a private SQLite file that one machine's workers share."""
 
 import hashlib
-import logging
 import os
 import sqlite3
 import time
@@ -10,10 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mcp_asgi.backplane.base import FORMAT, PAGE, START, Backplane, BackplaneError, Post, Record
-from mcp_asgi.backplane.sqlite_connection import Connection
+from mcp_asgi.backplane.sqlite_connection import SqliteConnection
 from mcp_asgi.backplane.sqlite_files import default_folder
+from mcp_asgi.runtime.loggers import get_logger
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 FULL_BYTES = 240 * 2**20  # It leaves room under 256 MiB for the writes that are under way.
 _SWEEP_SECONDS = 30
@@ -59,8 +59,8 @@ class SqliteBackplane(Backplane):
     def __init__(self, path: Path) -> None:
         self._path = path
         # With a write-ahead log readers never wait, given a connection of their own.
-        self._reader = Connection(path)
-        self._writer = Connection(path)
+        self._reader = SqliteConnection(path)
+        self._writer = SqliteConnection(path)
         self._next_sweep = 0.0
         self._seen: int | None = None
         self._losses_seen = 0

@@ -20,7 +20,7 @@ _RETRIES = 3  # Whoever removes the three files does so one at a time.
 T = TypeVar("T")
 
 
-class Connection:
+class SqliteConnection:
     """A connection that opens when it is first used. Any thread may use it."""
 
     def __init__(self, path: Path) -> None:

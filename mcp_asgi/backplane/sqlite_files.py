@@ -13,7 +13,6 @@ These rules keep the workers together:
   this process's locks on them.
 """
 
-import logging
 import os
 import shutil
 import sqlite3
@@ -25,7 +24,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-logger = logging.getLogger("mcp_asgi")
+from mcp_asgi.runtime.loggers import get_logger
+
+logger = get_logger()
 
 _SUFFIXES = ("", "-wal", "-shm")
 _DEFAULT_NAMES = "?" * 32 + ".v*.sqlite3"

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from mcp_asgi.asgi import asgi_app
 from mcp_asgi.cli import targets
+from mcp_asgi.http.asgi import asgi_app
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.stdio import serve_stdio, take_over
+from mcp_asgi.stdio.pipes import serve_stdio, take_over
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)

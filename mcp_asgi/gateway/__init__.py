@@ -11,7 +11,7 @@ A call goes down this list, and its result comes back up:
     connection  one session of either era, on the official SDK's dispatcher
     target      the way there: a `command`, a `url`, or an `embedded` server object
 
-The `route` holds what they all share. From `pool` down, all runs on the process's background loop.
+`settings` holds what they all share. From `pool` down, all runs on the process's background loop.
 """
 
 from importlib.util import find_spec

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from mcp_asgi.gateway.config import read_config
 from mcp_asgi.gateway.upstream import Upstream, include
+from mcp_asgi.handlers.context import Context
 from mcp_asgi.protocol.errors import ConfigurationError, McpError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.context import Context
 from mcp_asgi.server.server import Server
 
 _WAIT_SECONDS = 25  # `npx` may have to download a server, and many clients list only once.

@@ -13,7 +13,7 @@ from typing import Any
 from mcp.client.stdio import StdioServerParameters, stdio_client
 
 from mcp_asgi.gateway.gevent_stdio import gevent_stdio_client
-from mcp_asgi.gateway.target import Era, Guest, Opener, Target
+from mcp_asgi.gateway.target import ClientProfile, Era, Opener, Target
 from mcp_asgi.runtime.threads import gevent_active
 
 # The command's words are arguments, never script. The SDK makes it lead a process group.
@@ -48,7 +48,9 @@ class Command(Target):
         # Some older servers exit when their first request is not `initialize`.
         return [(self._open, era), (self._open, "legacy")][: 2 if era == "auto" else 1]
 
-    def _open(self, guest: Guest, dead: Callable[[], None]) -> AbstractAsyncContextManager[Any]:
+    def _open(
+        self, profile: ClientProfile, dead: Callable[[], None]
+    ) -> AbstractAsyncContextManager[Any]:
         client = gevent_stdio_client if gevent_active() else stdio_client
         # A replaced sys.stderr may have no file descriptor to hand down.
         return client(_tethered(self._parameters), sys.__stderr__ or sys.stderr)

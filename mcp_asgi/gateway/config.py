@@ -1,7 +1,6 @@
 """Read an `mcpServers` file, in the dialects of the common clients."""
 
 import json
-import logging
 import os
 import re
 import shutil
@@ -9,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from mcp_asgi.gateway.command import split
+from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.items import as_tuple
+from mcp_asgi.runtime.loggers import get_logger
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 _SECTIONS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp.servers", "mcp")
 _URLS = ("url", "serverUrl", "httpUrl")

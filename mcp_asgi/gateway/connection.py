@@ -15,7 +15,7 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_asgi.gateway.errors import status_of
 from mcp_asgi.gateway.relay import Relay, lacking
-from mcp_asgi.gateway.target import Era, Guest, Opener
+from mcp_asgi.gateway.target import ClientProfile, Era, Opener
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from mcp_asgi.protocol.jsonrpc import Json
@@ -33,11 +33,11 @@ _sender: ContextVar[Relay | None] = ContextVar("mcp_asgi.gateway.sender", defaul
 
 
 class Connection:
-    def __init__(self, guest: Guest, changed: Callable[[str, str | None], None]) -> None:
+    def __init__(self, profile: ClientProfile, changed: Callable[[str, str | None], None]) -> None:
         self.introduction: Json = {}
         self.version = ""
         self.retired = asyncio.Event()  # It takes no new requests, and ends after the last.
-        self._guest = guest
+        self._profile = profile
         self._changed = changed
         self._relays: list[Relay] = []
         self._unwinding: list[str] = []  # The people whose calls were given up a moment ago.
@@ -66,7 +66,7 @@ class Connection:
         try:
             with self._scope:
                 async with (
-                    opener(self._guest, self.retire) as streams,
+                    opener(self._profile, self.retire) as streams,
                     anyio.create_task_group() as group,
                 ):
                     self._read = streams[0]
@@ -96,7 +96,7 @@ class Connection:
 
     async def _greet(self, era: Era) -> None:
         """Where the upstream has both eras, use the client's, as it would by itself."""
-        if era == "auto" and not self._guest.older:
+        if era == "auto" and not self._profile.older:
             try:
                 return await self._discover({"timeout": _PROBE_SECONDS})
             except MCPError as error:
@@ -122,7 +122,7 @@ class Connection:
     async def _initialize(self) -> None:
         self.version = ""
         ours = {"protocolVersion": versions.POLLING, "clientInfo": _CLIENT}
-        params = ours | {"capabilities": self._guest.capabilities}
+        params = ours | {"capabilities": self._profile.capabilities}
         self.introduction = await self._send("initialize", params, {"cancel_on_abandon": False})
         version = self.introduction.get("protocolVersion")
         if version not in versions.VERSIONS[1:]:
@@ -190,7 +190,7 @@ class Connection:
         if self.modern:
             meta = {
                 versions.VERSION_KEY: self.version,
-                versions.CAPABILITIES_KEY: (relay or self._guest).capabilities,
+                versions.CAPABILITIES_KEY: (relay or self._profile).capabilities,
                 "io.modelcontextprotocol/clientInfo": _CLIENT,
             }
             if relay is not None and relay.log_level:

@@ -6,7 +6,6 @@ with their own verifier. Checks inside the object then find the token where they
 
 import asyncio
 import contextvars
-import logging
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -23,12 +22,13 @@ from mcp.shared.memory import create_client_server_memory_streams
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from starlette.requests import Request
 
-from mcp_asgi.gateway.target import Era, Guest, Headers, Opener, Target, header_names
+from mcp_asgi.gateway.target import ClientProfile, Era, Headers, Opener, Target, header_names
+from mcp_asgi.handlers import foreign
 from mcp_asgi.protocol.errors import InsufficientScope, Refusal
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import spawn
-from mcp_asgi.server import foreign
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 _FASTMCP = ("fastmcp.server.server.FastMCP",)
 _FASTMCP_AUTH = ("fastmcp.server.auth.auth.AuthProvider",)
@@ -111,7 +111,7 @@ class Embedded(Target):
         return "InputRequiredResult" in str(returns)
 
     @asynccontextmanager
-    async def _open(self, guest: Guest, dead: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _open(self, profile: ClientProfile, dead: Callable[[], None]) -> AsyncIterator[Any]:
         pid, inner = os.getpid(), self._inner
         if pid not in self._lifespans or self._lifespans[pid].task.done():
             self._lifespans[pid] = _Lifespan(self._server, inner)
@@ -130,7 +130,7 @@ class Embedded(Target):
             serve = partial(serve_dual_era_loop, lifespan_state=state, init_options=options)
             group.start_soon(serve, inner, *theirs)
             group.start_soon(end_with_lifespan)
-            yield read, _AsHttp(write, guest.headers)
+            yield read, _AsHttp(write, profile.headers)
             group.cancel_scope.cancel()
 
     async def close(self) -> None:

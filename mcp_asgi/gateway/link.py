@@ -1,7 +1,6 @@
 """One user's lasting tie to an upstream. It reconnects, and remembers lists and subscriptions."""
 
 import asyncio
-import logging
 import random
 import time
 from collections.abc import Collection
@@ -21,14 +20,15 @@ from mcp_asgi.gateway.errors import (
     status_of,
 )
 from mcp_asgi.gateway.relay import Relay
-from mcp_asgi.gateway.route import Route
-from mcp_asgi.gateway.target import Era, Guest, Opener
+from mcp_asgi.gateway.settings import UpstreamSettings
+from mcp_asgi.gateway.target import ClientProfile, Era, Opener
+from mcp_asgi.handlers.items import Kind
 from mcp_asgi.protocol.errors import METHOD_NOT_FOUND, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import spawn
-from mcp_asgi.server.items import Kind
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 KEYS = {"tools": "name", "prompts": "name", "resources": "uri", "resourceTemplates": "uriTemplate"}
 MAX_PAGES = 1000
@@ -39,11 +39,11 @@ _START_SECONDS = 120  # A command may have to download itself first.
 
 
 class Link:
-    def __init__(self, route: Route, guest: Guest) -> None:
+    def __init__(self, settings: UpstreamSettings, profile: ClientProfile) -> None:
         self.users = 0
         self.used = time.monotonic()
         self.lists: dict[Kind, dict[str, Json]] = {}  # Any thread may look.
-        self._route, self._guest = route, guest
+        self._settings, self._profile = settings, profile
         self._connections: list[Connection] = []  # A second is modern, where the first is not.
         self._sessions: dict[asyncio.Task[None], Connection] = {}
         self._own_sessions: dict[Relay, Connection] = {}  # Those that serve a single call.
@@ -84,14 +84,14 @@ class Link:
             await self._close()
 
     async def _connect(self) -> None:
-        target = self._route.target
+        target = self._settings.target
         self._connections = [first := await self._open_any()]
         if target.in_process and not first.modern:  # It tells some changes to modern clients alone.
             with suppress(Exception):  # Its calls work without.
                 self._connections.append(await self._open(*target.ways("modern")[0]))
         await self._follow()
-        if not self._guest.older:
-            self._route.stateless = target.remote and first.modern
+        if not self._profile.older:
+            self._settings.stateless = target.remote and first.modern
         self._problem = None
         for group in GROUPS if self._shown else ():  # It may have changed while it was away.
             self._changed(group, None)
@@ -100,27 +100,27 @@ class Link:
         self._settled.set()
 
     async def _open_any(self) -> Connection:
-        route, problems = self._route, []
+        settings, problems = self._settings, []
         # Users who share a modern URL must not fall back to a session, if it is slow to answer.
-        wanted = "modern" if self._guest.crowd and route.stateless else route.era
-        for opener, era in route.target.ways(wanted):
+        wanted = "modern" if self._profile.many_users and settings.stateless else settings.era
+        for opener, era in settings.target.ways(wanted):
             try:
                 return await self._open(opener, era)
             except Exception as problem:
                 problems.append(problem)
                 if isinstance(root_of(problem), OSError | httpx2.ConnectError | TurnedAway):
                     raise  # Another way would fare no better.
-        route.stateless = False  # It answers, but not as it did.
+        settings.stateless = False  # It answers, but not as it did.
         raise problems[0]
 
     async def _open(self, opener: Opener, era: Era) -> Connection:
-        connection, ready = Connection(self._guest, self._changed), asyncio.Event()
+        connection, ready = Connection(self._profile, self._changed), asyncio.Event()
         session = spawn(connection.run(opener, era, ready))
         self._sessions[session] = connection
         session.add_done_callback(self._ended)
         session.add_done_callback(lambda _: ready.set())
         try:
-            await asyncio.wait_for(ready.wait(), max(_START_SECONDS, self._route.wait))
+            await asyncio.wait_for(ready.wait(), max(_START_SECONDS, self._settings.wait))
         except BaseException:
             connection.close()
             raise
@@ -131,10 +131,12 @@ class Link:
     def _ended(self, session: asyncio.Task[None]) -> None:
         del self._sessions[session]
         if not session.cancelled() and (problem := session.exception()):
-            logger.debug("A session with %r ended: %s", self._route.target.place, reason(problem))
+            logger.debug(
+                "A session with %r ended: %s", self._settings.target.place, reason(problem)
+            )
 
     def _down(self, problem: Exception) -> None:
-        why, target = reason(problem), self._route.target
+        why, target = reason(problem), self._settings.target
         if self._problem is None or why != reason(self._problem):
             # Only the user's own code has a traceback worth reading. A URL may hold a secret.
             own = problem if target.in_process else None
@@ -152,7 +154,7 @@ class Link:
         """Wait for a first attempt, but not for the retries of an upstream that is down."""
         if not self._settled.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._since + self._route.wait - time.monotonic()):
+                async with asyncio.timeout(self._since + self._settings.wait - time.monotonic()):
                     await self._settled.wait()
         if self._settled.is_set() and self._problem is None:
             if not self._connections[0].retired.is_set():
@@ -161,12 +163,12 @@ class Link:
             return await self.connection()
         self._shown.update(GROUPS)
         if self._problem is None:
-            raise UpstreamError(f"{self._route.title} is unavailable: it has not started yet.")
+            raise UpstreamError(f"{self._settings.title} is unavailable: it has not started yet.")
         raise self._failure("is unavailable", self._problem)
 
     def _failure(self, verb: str, problem: Exception, remark: str = "") -> McpError:
-        message = f"{self._route.title} {verb}: {reason(problem)}.{remark}"
-        if status_of(problem) == 401 and "authorization" in self._route.target.forwarded:
+        message = f"{self._settings.title} {verb}: {reason(problem)}.{remark}"
+        if status_of(problem) == 401 and "authorization" in self._settings.target.forwarded:
             return Refusal(401, message)  # The token is the client's own, so it can get another.
         return UpstreamError(message)
 
@@ -193,11 +195,11 @@ class Link:
     async def _send(
         self, method: str, params: Json, relay: Relay | None, options: CallOptions | None
     ) -> Json:
-        connection, target = await self.connection(), self._route.target
+        connection, target = await self.connection(), self._settings.target
         if method == "tools/call" and await target.asks_in_rounds(params["name"]):
             connection = self._connections[-1]
         keeps_state = target.is_command or not connection.modern
-        if relay is None or not (keeps_state and self._guest.crowd):
+        if relay is None or not (keeps_state and self._profile.many_users):
             return await connection.request(method, params, relay, options)
         if relay not in self._own_sessions:  # It is kept for all the rounds of the call.
             self._own_sessions[relay] = await self._open_for_one_call()
@@ -209,15 +211,15 @@ class Link:
 
     async def _open_for_one_call(self) -> Connection:
         """What one stranger's call leaves in a session or a process must not reach the next."""
-        route = self._route
-        if len(self._sessions) - len(self._connections) >= route.session_limit:
-            raise route.busy()
-        if not route.target.in_process and not self._warned:
+        settings = self._settings
+        if len(self._sessions) - len(self._connections) >= settings.session_limit:
+            raise settings.busy()
+        if not settings.target.in_process and not self._warned:
             self._warned = True
             logger.warning(
                 "Each call to %r gets a new session, since the mount cannot tell its callers "
                 "apart. Give the mount a login or identify=, or pass shared=True to include().",
-                route.target.place,
+                settings.target.place,
             )
         try:
             return await self._open_any()
@@ -242,11 +244,11 @@ class Link:
 
     async def _fetch(self, kind: Kind) -> list[Json]:
         method = "resources/templates/list" if kind == "resourceTemplates" else f"{kind}/list"
-        place = self._route.target.place
+        place = self._settings.target.place
         entries: list[Json] = []
         cursors: list[Json] = [{}]
         try:
-            async with asyncio.timeout(self._route.wait):
+            async with asyncio.timeout(self._settings.wait):
                 while len(cursors) <= MAX_PAGES:
                     page = await self.request(method, cursors[-1])
                     entries += page[kind] if isinstance(page.get(kind), list) else []
@@ -257,7 +259,7 @@ class Link:
                     logger.warning("%s of %r is cut off at %d pages.", method, place, MAX_PAGES)
         except TimeoutError:
             logger.warning("The upstream %r did not answer %s.", place, method)
-            raise UpstreamError(f"{self._route.title} did not answer in time.") from None
+            raise UpstreamError(f"{self._settings.title} did not answer in time.") from None
         except McpError as error:
             if error.code != METHOD_NOT_FOUND:
                 logger.warning("%s failed at %r: %r", method, place, str(error))
@@ -284,7 +286,7 @@ class Link:
             self.lists = {kind: old for kind, old in self.lists.items() if _group(kind) != group}
         # Otherwise a new session's first news would make every client list again.
         if uri is not None or group in self._shown:
-            self._route.changed(group, uri)
+            self._settings.changed(group, uri)
 
 
 def _group(kind: Kind) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import contextvars
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -12,37 +11,40 @@ from contextlib import contextmanager, suppress
 from mcp.server.auth.middleware.auth_context import auth_context_var
 
 from mcp_asgi.gateway.link import Link
-from mcp_asgi.gateway.route import Route
-from mcp_asgi.gateway.target import Guest
+from mcp_asgi.gateway.settings import UpstreamSettings
+from mcp_asgi.gateway.target import ClientProfile
 from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import spawn
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 MAX_OPEN_CALLS = 1000
 _STOP_SECONDS = 8
-_pools: dict[int, dict[Route, "Pool"]] = {}  # By process: a fork must leave its parent's alone.
+_pools: dict[
+    int, dict[UpstreamSettings, "Pool"]
+] = {}  # By process: a fork must leave its parent's alone.
 
 
-def pool_of(route: Route) -> "Pool":
+def pool_of(settings: UpstreamSettings) -> "Pool":
     pools = _pools.setdefault(os.getpid(), {})
-    return pools.get(route) or pools.setdefault(route, Pool(route))
+    return pools.get(settings) or pools.setdefault(settings, Pool(settings))
 
 
 class Pool:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, settings: UpstreamSettings) -> None:
         self.links: dict[bytes, Link] = {}  # Any thread may look.
-        self._route = route
+        self._settings = settings
         self._tasks: dict[Link, asyncio.Task[None]] = {}  # Also those that are still closing.
         self._sweeper: asyncio.Task[None] | None = None
         self._calls = 0
 
     @contextmanager
-    def lease(self, key: bytes, guest: Guest) -> Iterator[Link]:
+    def lease(self, key: bytes, profile: ClientProfile) -> Iterator[Link]:
         if key not in self.links:
             self._make_room()
-            self._add(key, Link(self._route, guest))
+            self._add(key, Link(self._settings, profile))
         link = self.links[key]
         link.users += 1
         try:
@@ -55,7 +57,7 @@ class Pool:
     def open_call(self) -> Iterator[None]:
         """Count a call. The server cannot, as one that waits for an answer has no request."""
         if self._calls >= MAX_OPEN_CALLS:
-            raise Unavailable(f"{self._route.title} has {MAX_OPEN_CALLS} calls open.")
+            raise Unavailable(f"{self._settings.title} has {MAX_OPEN_CALLS} calls open.")
         self._calls += 1
         try:
             yield
@@ -80,25 +82,25 @@ class Pool:
         return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].used))
 
     def _make_room(self) -> None:
-        route = self._route
-        if len(self.links) < route.session_limit:
+        settings = self._settings
+        if len(self.links) < settings.session_limit:
             return
         if not (idle := self._idle()):
-            raise route.busy()
+            raise settings.busy()
         key, link = idle[0]
         if link.watched:
             logger.warning(
                 "A session with %r lost its subscriptions, to make room. Raise max_sessions=.",
-                route.target.place,
+                settings.target.place,
             )
         self._drop(key)
 
     async def _sweep(self) -> None:
         """Close idle links but the last, which goes on hearing of changes."""
         while True:
-            await asyncio.sleep(self._route.idle_timeout / 4)
+            await asyncio.sleep(self._settings.idle_timeout / 4)
             for key, link in self._idle():
-                stale = time.monotonic() - link.used > self._route.idle_timeout
+                stale = time.monotonic() - link.used > self._settings.idle_timeout
                 if stale and not link.watched and len(self.links) > 1:
                     self._drop(key)
 
@@ -109,7 +111,7 @@ class Pool:
             self._drop(key)
         if self._tasks:
             await asyncio.wait(self._tasks.values())
-        await self._route.target.close()
+        await self._settings.target.close()
 
 
 @atexit.register

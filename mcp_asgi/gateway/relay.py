@@ -19,14 +19,14 @@ from mcp.shared.exceptions import MCPError
 from mcp_asgi.backplane.base import PAGE, START, BackplaneError
 from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.gateway.errors import UpstreamError
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.failures import Unexpected
+from mcp_asgi.handlers.question_state import MAX_ROUNDS
+from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots
 from mcp_asgi.protocol.errors import INVALID_REQUEST, UNAVAILABLE, McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.waiting import Signal, spawn
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.failures import Unexpected
-from mcp_asgi.server.interview import MAX_ROUNDS
-from mcp_asgi.server.questions import Ask, AskModel, AskRoots
 
 Event = tuple[str, Any]  # Its kind is "progress", "log", "alive", or one that ends a leg:
 LAST = ("question", "result", "error")

@@ -13,17 +13,17 @@ from mcp_asgi.gateway.errors import UpstreamError
 from mcp_asgi.gateway.link import KEYS
 from mcp_asgi.gateway.relay import Event
 from mcp_asgi.gateway.visit import Visit
+from mcp_asgi.handlers import schemas
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.items import Item, Kind
+from mcp_asgi.handlers.question_state import Unanswered
+from mcp_asgi.handlers.questions import Question
 from mcp_asgi.protocol import errors, versions
 from mcp_asgi.protocol.content import Audio, ResourceLink, block
 from mcp_asgi.protocol.errors import McpError, NotFound, Refusal, ToolError
 from mcp_asgi.protocol.jsonrpc import Argument, Json
-from mcp_asgi.server import schemas
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.context import Context
-from mcp_asgi.server.interview import Unanswered
-from mcp_asgi.server.items import Item, Kind
-from mcp_asgi.server.questions import Question
-from mcp_asgi.server.sources import away
+from mcp_asgi.server.sources import run_on_loop
 
 _RESERVED = "io.modelcontextprotocol/"
 # These are about the way from here to the upstream, which the caller can do nothing about.
@@ -42,7 +42,9 @@ class Remote(Item):
         if kind == "tools":
             listing = _tool(listing, visit.call.version)
             self.headers = schemas.mirrored_headers(listing["inputSchema"])
-        super().__init__(listing, {"timeout": visit.route.timeout} if visit.route.timeout else {})
+        super().__init__(
+            listing, {"timeout": visit.settings.timeout} if visit.settings.timeout else {}
+        )
 
     def run(self, call: Call) -> Awaitable[Json]:
         params: Json = {"uri": call.params.uri}
@@ -68,8 +70,8 @@ class Remote(Item):
 
     async def _relayed(self, call: Call, params: Json) -> Json:
         """Begin the call, or go on with it, as far as its result or its next question."""
-        interview, call.has_run = call.interviewing(), True
-        kept = interview.kept
+        question_state, call.has_run = call.get_question_state(), True
+        kept = question_state.kept
         answers = _answers(call, kept) if kept else call.params.input_responses or {}
         params |= {"_meta": _unreserved(call.meta)} | relay.answering(answers, kept.get("state"))
         _check_depth(params)
@@ -77,7 +79,7 @@ class Remote(Item):
             events = self._resumed(call, kept, answers)
         else:
             events = self._visit.relay(params, {"headers": self._mirrored(params)})
-        kind, data = await away(call, lambda: _follow(events, Context(call)))
+        kind, data = await run_on_loop(call, lambda: _follow(events, Context(call)))
         if kind == "error":
             raise _error(call, *data)
         if kind == "result":
@@ -151,7 +153,7 @@ def _answers(call: Call, kept: Json) -> Json:
     """Return the answers to the upstream's last questions, or end the run to get them."""
     asked = kept["questions"]
     questions = [_Passed(key, request, kept["leg"]) for key, request in asked.items()]
-    return dict(zip(asked, call.interviewing().ask(questions), strict=True))
+    return dict(zip(asked, call.get_question_state().ask(questions), strict=True))
 
 
 def _unreserved(meta: Any) -> Json:

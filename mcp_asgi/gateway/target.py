@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple
 
+from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.items import as_tuple
 
 Era = Literal["auto", "legacy", "modern"]
 Headers = Mapping[str, str]
@@ -18,17 +18,19 @@ _OUR_HEADERS = re.compile(
 )
 
 
-class Guest(NamedTuple):
+class ClientProfile(NamedTuple):
     """The client that a session stands for."""
 
     headers: Headers
     capabilities: Json
     older: bool = False  # Whether it is from before 2026.
-    crowd: bool = False  # Whether it is many people, so that no call may leave state for the next.
+    many_users: bool = (
+        False  # Whether it is many people, so that no call may leave state for the next.
+    )
 
 
 # Also takes a function to call if the session shows to be dead. Yields the SDK's pair of streams.
-Opener = Callable[[Guest, Callable[[], None]], AbstractAsyncContextManager[Any]]
+Opener = Callable[[ClientProfile, Callable[[], None]], AbstractAsyncContextManager[Any]]
 
 
 class Target(ABC):

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -19,18 +18,20 @@ from mcp_asgi.gateway.connection import GROUPS
 from mcp_asgi.gateway.embedded import Embedded, is_server
 from mcp_asgi.gateway.link import Link
 from mcp_asgi.gateway.remote import Remote
-from mcp_asgi.gateway.route import Route
+from mcp_asgi.gateway.settings import UpstreamSettings
 from mcp_asgi.gateway.target import Target
 from mcp_asgi.gateway.url import Url
 from mcp_asgi.gateway.visit import Visit
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.items import Kind, Options
 from mcp_asgi.protocol.errors import ConfigurationError, quoted
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Kind, Options
-from mcp_asgi.server.server import Server
-from mcp_asgi.server.sources import away
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.server.extension import Extension
+from mcp_asgi.server.server import Server, state_of
+from mcp_asgi.server.sources import run_on_loop
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 Found = tuple[Kind, Json]
 
@@ -38,7 +39,7 @@ _GATHER_SECONDS = 0.05
 
 
 def include(
-    server: Server, other: Any, prefix: str, options: Options, **settings: Any
+    server: Server, other: Any, prefix: str, options: Options, **keywords: Any
 ) -> "Upstream":
     """What `Server.include` does with all but a `Server`. Nothing starts until it is needed."""
     name = prefix.rstrip("_-.")
@@ -46,18 +47,16 @@ def include(
         if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
             raise ValueError("a prefix has only letters, digits, _ - and .")
         kind = _kind_of(other)
-        known = {*_keywords(kind), *_keywords(Route)}
-        for unknown in settings.keys() - known:
+        known = {*_keywords(kind), *_keywords(UpstreamSettings)}
+        for unknown in keywords.keys() - known:
             raise ValueError(f"{unknown}= is not among its options: {', '.join(sorted(known))}")
         target = kind(
-            other, **{key: settings.pop(key) for key in _keywords(kind) & settings.keys()}
+            other, **{key: keywords.pop(key) for key in _keywords(kind) & keywords.keys()}
         )
-        upstream = Upstream(server, target, name, **settings)
+        upstream = Upstream(target, prefix, options, **keywords)
     except ValueError as error:
         raise ConfigurationError(f"include({name and f'prefix={name!r}'}): {error}.") from None
-    server.catalog.sources.add(upstream, prefix, options)
-    for group in GROUPS if server.serving else ():
-        getattr(server, f"notify_{group}_changed")()
+    upstream.install(server)
     return upstream
 
 
@@ -76,15 +75,24 @@ def _keywords(function: Callable[..., Any]) -> set[str]:
     return {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 
-class Upstream:
-    def __init__(self, server: Server, target: Target, name: str, **settings: Any) -> None:
+class Upstream(Extension):
+    """An extension whose items are another server's."""
+
+    def __init__(self, target: Target, prefix: str, options: Options, **keywords: Any) -> None:
+        name = prefix.rstrip("_-.")
         title = f"The upstream server {name!r}" if name else "The upstream server"
-        self._server = server
-        self._route = Route(target, title, self._changed, **settings)
+        self._prefix, self._options = prefix, options
+        self._settings = UpstreamSettings(target, title, self._changed, **keywords)
         self._news: set[tuple[int, str, str | None]] = set()
 
+    def register(self, server: Server) -> None:
+        self._server = server
+        state_of(server).catalog.sources.add(self, self._prefix, self._options)
+        for group in GROUPS if state_of(server).serving else ():
+            getattr(server, f"notify_{group}_changed")()
+
     async def items(self, kind: Kind, call: Call) -> list[Remote]:
-        visit = await Visit.of(self._route, call)
+        visit = await Visit.of(self._settings, call)
         entries = await visit.use(lambda link: link.listing(kind, afresh=not call.params.cursor))
         return [item for entry in entries.values() if (item := self._item(visit, kind, entry))]
 
@@ -95,10 +103,10 @@ class Upstream:
                 return await _unlisted(link, key, call)
             return found
 
-        visit = await Visit.of(self._route, call)
+        visit = await Visit.of(self._settings, call)
         if not afresh and (entry := visit.remembered(kind, key)):
             return self._item(visit, kind, entry)
-        found = await away(call, lambda: visit.use(look))
+        found = await run_on_loop(call, lambda: visit.use(look))
         return found and self._item(visit, *found)
 
     async def watch(self, uris: Sequence[str], call: Call) -> None:
@@ -109,21 +117,21 @@ class Upstream:
             await link.watch([uri for uri in uris if await has(link, uri)])
 
         # On a link that users share, one's subscriptions would crowd out another's.
-        visit = await Visit.of(self._route, call, own=bool(uris))
+        visit = await Visit.of(self._settings, call, own=bool(uris))
         await visit.use(watch)
 
     async def instructions(self, call: Call) -> Any:
-        visit = await Visit.of(self._route, call)
+        visit = await Visit.of(self._settings, call)
         return (await visit.use(Link.connection)).introduction.get("instructions")
 
     def _item(self, visit: Visit, kind: Kind, entry: Json) -> Remote | None:
         name = entry.get("name")
-        if kind == "tools" and self._route.withholds(name):
+        if kind == "tools" and self._settings.withholds(name):
             return None
         try:
             return Remote(visit, kind, entry)
         except ValueError as error:
-            _warn_once(f"{quoted(name)} of {self._route.target.place!r} is left out: {error}.")
+            _warn_once(f"{quoted(name)} of {self._settings.target.place!r} is left out: {error}.")
             return None
 
     def _changed(self, group: str, uri: str | None) -> None:
@@ -157,7 +165,7 @@ async def _unlisted(link: Link, uri: str, call: Call) -> Found | None:
     if (await link.connection()).offers("resources") is None:
         return None
     known = await link.listing("resources", False) | await link.listing("resourceTemplates", False)
-    scheme, alone = uri.partition(":")[0] + ":", len(call.server.catalog.sources.offers) == 1
+    scheme, alone = uri.partition(":")[0] + ":", call.sources == 1
     if alone or any(each.startswith(scheme) for each in known):
         return "resources", {"uri": uri}
     return None

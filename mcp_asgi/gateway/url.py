@@ -13,7 +13,15 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from mcp_asgi.gateway.errors import TurnedAway
-from mcp_asgi.gateway.target import Era, Guest, Headers, Opener, Target, header_name, header_names
+from mcp_asgi.gateway.target import (
+    ClientProfile,
+    Era,
+    Headers,
+    Opener,
+    Target,
+    header_name,
+    header_names,
+)
 
 MAX_EVENT_BYTES = 64 * 2**20
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -62,12 +70,14 @@ class Url(Target):
         return self._verify or httpx2.create_ssl_context()  # Slow to make, so sessions share it.
 
     def _client(
-        self, guest: Guest, inspect: Callable[[httpx2.Response], Awaitable[None]]
+        self, profile: ClientProfile, inspect: Callable[[httpx2.Response], Awaitable[None]]
     ) -> httpx2.AsyncClient:
-        headers = {**self._headers, **guest.headers}
+        headers = {**self._headers, **profile.headers}
         return httpx2.AsyncClient(
             headers={k.encode(): v.strip().encode("latin-1") for k, v in headers.items()},
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=() if guest.crowd else None)),
+            cookies=CookieJar(
+                DefaultCookiePolicy(allowed_domains=() if profile.many_users else None)
+            ),
             auth=self._auth,
             verify=self._tls,
             timeout=httpx2.Timeout(30, read=None),
@@ -76,9 +86,9 @@ class Url(Target):
         )
 
     @asynccontextmanager
-    async def _open(self, guest: Guest, dead: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _open(self, profile: ClientProfile, dead: Callable[[], None]) -> AsyncIterator[Any]:
         async with (
-            self._client(guest, partial(self._inspect, dead)) as client,
+            self._client(profile, partial(self._inspect, dead)) as client,
             streamable_http_client(
                 str(self._url),
                 http_client=client,
@@ -101,14 +111,16 @@ class Url(Target):
             raise TurnedAway(status)  # The SDK's own message would name the address.
 
     @asynccontextmanager
-    async def _open_sse(self, guest: Guest, dead: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _open_sse(
+        self, profile: ClientProfile, dead: Callable[[], None]
+    ) -> AsyncIterator[Any]:
         async def inspect(response: httpx2.Response) -> None:
             if response.request.method == "POST" and response.is_error:
                 await streams[0].aclose()  # The SDK stops writing, and would leave calls waiting.
 
         async with sse_client(
             str(self._url),
-            httpx_client_factory=lambda *_, **__: self._client(guest, inspect),
+            httpx_client_factory=lambda *_, **__: self._client(profile, inspect),
             max_sse_event_size=MAX_EVENT_BYTES,
         ) as streams:
             yield streams

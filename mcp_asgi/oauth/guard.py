@@ -6,15 +6,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcp_asgi.handlers.items import SCOPE, as_tuple
+from mcp_asgi.http.exchange import Exchange
+from mcp_asgi.http.mount import TokenLogin
+from mcp_asgi.http.origins import hostname
 from mcp_asgi.oauth import urls
 from mcp_asgi.oauth.tokens import InvalidToken, Token, TokenVerifier
+from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.protocol.replies import JSON, Reply
 from mcp_asgi.runtime.job import Job
-from mcp_asgi.server.items import SCOPE, as_tuple
-from mcp_asgi.transports.endpoint import WELL_KNOWN, TokenLogin
-from mcp_asgi.transports.exchange import Exchange
-from mcp_asgi.transports.origins import hostname
+from mcp_asgi.server.routes import HttpRequest, Route
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
@@ -127,16 +132,16 @@ class OAuth(TokenLogin):
             scopes |= more
         return frozenset(scopes)
 
-    def _parameters(self, exchange: Exchange) -> Mapping[str, Any]:
+    def _parameters(self, exchange: HttpRequest) -> Mapping[str, Any]:
         """Nothing comes from the Host header, but for a subdomain that `resource` leaves open."""
         if self._subdomain is None:
             return exchange.caller.path_params
         return {self._subdomain: _host(exchange).partition(".")[0], **exchange.caller.path_params}
 
-    def _url(self, exchange: Exchange) -> str:
+    def _url(self, exchange: HttpRequest) -> str:
         return urls.filled(self.resource, self._parameters(exchange))
 
-    def _reached(self, exchange: Exchange) -> str:
+    def _reached(self, exchange: HttpRequest) -> str:
         """The URL that the client was given."""
         return self._url(exchange) + ("/sse" if _is_legacy(exchange) else "")
 
@@ -163,8 +168,16 @@ class OAuth(TokenLogin):
         held = sorted(filter(SCOPE.fullmatch, scopes - implied - {"offline_access"}))
         return held if len(" ".join(held)) <= _MAX_HELD else []
 
-    def metadata(self, exchange: Exchange) -> Json:
-        return self.document(**self._parameters(exchange)) | {"resource": self._reached(exchange)}
+    def routes(self) -> list[Route]:
+        # Challenges point at the first, which a prefix cannot put out of reach.
+        return [
+            Route("metadata", WELL_KNOWN, self._metadata, public=True),
+            Route("well_known", WELL_KNOWN, self._metadata, public=True, at_root=True),
+        ]
+
+    def _metadata(self, request: HttpRequest, body: bytes) -> Reply:
+        document = self.document(**self._parameters(request)) | {"resource": self._reached(request)}
+        return Reply(200, JSON, jsonrpc.encode(document))
 
     def document(self, /, **path_params: Any) -> Json:
         """The protected resource metadata (RFC 9728), for serving at a URL of your own."""
@@ -186,12 +199,12 @@ def _bearer(exchange: Exchange) -> str:
     return text
 
 
-def _host(exchange: Exchange) -> str:
+def _host(exchange: HttpRequest) -> str:
     return hostname(exchange.validated_host() or exchange.headers.get("host") or "")
 
 
-def _is_legacy(exchange: Exchange) -> bool:
-    if exchange.route == "metadata":
+def _is_legacy(exchange: HttpRequest) -> bool:
+    if exchange.route in ("metadata", "well_known"):
         return exchange.query == _FOR_SSE
     return exchange.route in ("sse", "messages")
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import jwt
 import msgspec
 
+from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.oauth import urls
 from mcp_asgi.oauth.keys import KeySet
 from mcp_asgi.oauth.tokens import InvalidToken, Token, TokenVerifier
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.server.items import as_tuple
 
 # No HMAC and no "none": with those, a published key would let anyone sign.
 ALGORITHMS = (

@@ -4,7 +4,6 @@ PyJWT's own cache makes every request wait on a lock while one fetches, and trie
 request during an outage. Its fetching has no bound on size or on total time.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -21,10 +20,11 @@ from jwt import PyJWK, PyJWTError
 from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Signal
 
-logger = logging.getLogger("mcp_asgi")
+logger = get_logger()
 
 FETCH_SECONDS = 5.0
 MAX_BYTES = 2**20

@@ -24,6 +24,28 @@ MAX_ID_LENGTH = 1024
 # Clients' ways of saying "none". PHP and Lua cannot tell an empty list from an empty object.
 NOTHING = (b"", b"null", b"[]", b'""')
 
+# The methods whose parameters `Params` describes. An extension may give those names other types.
+CORE_METHODS = frozenset(
+    {
+        "completion/complete",
+        "initialize",
+        "logging/setLevel",
+        "notifications/cancelled",
+        "ping",
+        "prompts/get",
+        "prompts/list",
+        "resources/list",
+        "resources/read",
+        "resources/subscribe",
+        "resources/templates/list",
+        "resources/unsubscribe",
+        "server/discover",
+        "subscriptions/listen",
+        "tools/call",
+        "tools/list",
+    }
+)
+
 # Legal in JSON strings, but clients that split lines the Unicode way break on them.
 _LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
 
@@ -53,7 +75,7 @@ class Filter(Struct, rename="camel"):
 
 
 class Params(Struct, rename="camel"):
-    """The parameters of every method that a client can send. Each uses a few."""
+    """The parameters of the core methods, each of which uses a few. `raw_params` has the rest."""
 
     meta: Json | tuple[()] | None = field(default=None, name="_meta")
     name: str | None = None
@@ -72,7 +94,11 @@ class Params(Struct, rename="camel"):
     request_id: RequestId | None = None
 
 
-class Message(Struct):
+class _MetaOnly(Struct):
+    meta: Json | tuple[()] | None = field(default=None, name="_meta")
+
+
+class RpcMessage(Struct):
     """A request, a notification or a response. Pass it to `check` before using it."""
 
     jsonrpc: Any = None
@@ -81,6 +107,7 @@ class Message(Struct):
     params: Params = field(default_factory=Params)
     result: Raw = Raw()
     error: Any = None
+    source: Any = b"{}"  # The message's own JSON, which `parse` fills in.
 
     @property
     def is_request(self) -> bool:
@@ -93,7 +120,7 @@ class Message(Struct):
         return self.id if is_id(self.id) and not is_response else None
 
 
-class _Envelope(Message):
+class _Envelope(RpcMessage):
     """A message whose parameters are unread, so that an error about them can carry its id."""
 
     params: Raw = Raw()  # type: ignore[assignment]
@@ -110,9 +137,11 @@ class _Response(Struct, tag_field="jsonrpc", tag="2.0"):
 
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_decode_messages = msgspec.json.Decoder(Message | list[Message]).decode
+_decode_messages = msgspec.json.Decoder(RpcMessage | list[RpcMessage]).decode
 _decode_envelopes = msgspec.json.Decoder(_Envelope | list[_Envelope]).decode
 _decode_params = msgspec.json.Decoder(Params).decode
+_decode_meta = msgspec.json.Decoder(_MetaOnly).decode
+_split_batch = msgspec.json.Decoder(list[Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -120,14 +149,25 @@ def is_id(value: object) -> bool:
     return type(value) is int or (type(value) is str and len(value) <= MAX_ID_LENGTH)
 
 
-def parse(body: bytes) -> Message | list[Message]:
+def parse(body: bytes) -> RpcMessage | list[RpcMessage]:
     """Read one message, or a batch."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    parsed = _decode(body)
+    if isinstance(parsed, list):
+        for message, source in zip(parsed, _split_batch(body), strict=True):
+            message.source = source
+    else:
+        parsed.source = body
+    return parsed
+
+
+def _decode(body: bytes) -> RpcMessage | list[RpcMessage]:
     try:
         return _decode_messages(body)
     except _UNREADABLE:
         pass
     try:
-        return _decode_envelopes(body.removeprefix(codecs.BOM_UTF8))  # type: ignore[return-value]
+        return _decode_envelopes(body)  # type: ignore[return-value]
     except msgspec.ValidationError as error:
         raise _invalid(f"a message is a JSON object. {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -136,7 +176,7 @@ def parse(body: bytes) -> Message | list[Message]:
         raise McpError(PARSE_ERROR, "Parse error: nested too deeply", status=400) from None
 
 
-def check(message: Message) -> None:
+def check(message: RpcMessage) -> None:
     if message.jsonrpc != "2.0":
         raise _invalid('"jsonrpc" must be "2.0"')
     if message.method is UNSET:
@@ -149,12 +189,18 @@ def check(message: Message) -> None:
     if message.id is not UNSET and not is_id(message.id):
         raise _invalid(f'"id" must be an integer, or a string of up to {MAX_ID_LENGTH} characters')
     if isinstance(message.params, Raw):
-        message.params = read_params(message.params)
+        message.params = read_params(message.params, message.method)
 
 
-def read_params(data: Raw | bytes) -> Params:
+def raw_params(source: Raw | bytes) -> bytes:
+    """Return all of a checked message's parameters, as the JSON of an object."""
+    params = bytes(msgspec.json.decode(source, type=_Envelope).params)
+    return params if params.startswith(b"{") else b"{}"
+
+
+def read_params(data: Raw | bytes, method: str) -> Params:
     try:
-        return _decode_params(data)
+        return _decode_params(data) if method in CORE_METHODS else Params(_decode_meta(data).meta)
     except _UNREADABLE as error:
         if b"".join(bytes(data).split()) in NOTHING:
             return Params()

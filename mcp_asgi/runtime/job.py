@@ -1,6 +1,6 @@
 """Run users' code where it expects to be, and stop it on request.
 
-|             | core on a loop  | core stepped                                    |
+|             | core on a loop  | core on a WSGI thread                           |
 |-------------|-----------------|-------------------------------------------------|
 | `def`       | in a thread     | on the request's thread                         |
 | `async def` | in the same task| on a loop, while the request's thread serves it |
@@ -19,7 +19,7 @@ from msgspec import Struct
 from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.pools import fulfil, pool
 from mcp_asgi.runtime.threads import background_loop
-from mcp_asgi.runtime.waiting import Signal, in_thread, soon, spawn, stepped
+from mcp_asgi.runtime.waiting import Signal, in_thread, soon, spawn, waits_block
 
 T = TypeVar("T")
 
@@ -43,21 +43,21 @@ class Output:
 NO_OUTPUT = Output()
 
 
-class Home:
-    """Where a stepped request's async code runs. A host that has a loop overrides this."""
+class AsyncBridge:
+    """Where a WSGI request's async code runs. A host that has a loop overrides this."""
 
     output = NO_OUTPUT
 
     def loop(self) -> asyncio.AbstractEventLoop:
         return background_loop()
 
-    def pack(self) -> None:
+    def preload(self) -> None:
         """On the request's thread: load what async code could not load lazily."""
 
-    def unpack(self) -> None:
+    def adopt_context(self) -> None:
         """Adopt context variables that were set on another thread."""
 
-    async def away(self, work: Awaitable[T], request_thread: Executor) -> T:
+    async def run_on_loop(self, work: Awaitable[T], request_thread: Executor) -> T:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
         return await work
 
@@ -65,16 +65,13 @@ class Home:
         """The request's task was cancelled under a `def` handler. A host may wait for that."""
 
 
-class _Running(Struct, eq=False, kw_only=True):
+class Job(Struct, eq=False):
+    """The user's code for one request."""
+
+    caller: AsyncBridge
     cancelled: bool = False
     _task: asyncio.Task[Any] | None = None
     _thread: "_RequestThread | None" = None
-
-
-class Job(_Running):
-    """The user's code for one request."""
-
-    caller: Home
 
     def cancel(self) -> None:
         """Ask the code to stop. Safe from any thread."""
@@ -92,14 +89,14 @@ class Job(_Running):
 
     async def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of either kind, such as a guard."""
-        if stepped.get() or iscoroutinefunction(function):
+        if waits_block.get() or iscoroutinefunction(function):
             value = function(*args)
         else:  # Not among the handlers: a cancellation must get past its guard while all are busy.
             value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
         return await self.run_async(value) if isawaitable(value) else value
 
     async def run_sync(self, work: Callable[[], T]) -> T:
-        if stepped.get():
+        if waits_block.get():
             return work()
         ended = Signal()
         try:
@@ -111,8 +108,8 @@ class Job(_Running):
             raise
 
     def run_async(self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:
-        """`context` is for work that needs a task of its own, as it does when stepped."""
-        return self._on_loop(work, context) if stepped.get() else self._stoppable(work)
+        """`context` is for work that needs a task of its own, as it does under WSGI."""
+        return self._on_loop(work, context) if waits_block.get() else self._stoppable(work)
 
     async def _stoppable(self, work: Awaitable[T]) -> T:
         task = self._task = asyncio.current_task()
@@ -135,15 +132,15 @@ class Job(_Running):
         outcome: list[tuple[Any, BaseException | None]] = []
 
         async def run() -> None:
-            stepped.set(False)
-            self.caller.unpack()
+            waits_block.set(False)
+            self.caller.adopt_context()
             try:
-                outcome.append((await self.caller.away(self._stoppable(work), thread), None))
+                outcome.append((await self.caller.run_on_loop(self._stoppable(work), thread), None))
             except BaseException as error:
                 outcome.append((None, error))
             thread.signal.set()
 
-        self.caller.pack()
+        self.caller.preload()
         self._thread = thread
         self.caller.loop().call_soon_threadsafe(spawn, run(), context)
         try:

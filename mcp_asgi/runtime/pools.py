@@ -21,7 +21,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 60
 
 
-class Pool(Executor):
+class ThreadPool(Executor):
     def __init__(self, name: str, size: int) -> None:
         self._name = f"mcp-asgi-{name}"
         self._unstarted = size
@@ -93,11 +93,11 @@ def fulfil(future: Future[T], work: Callable[[], T]) -> None:
             future.set_exception(error)
 
 
-def pool(name: str, size: int) -> Pool:
+def pool(name: str, size: int) -> ThreadPool:
     """This process's pool of that name."""
     return _pool(name, size, os.getpid())
 
 
 @cache
-def _pool(name: str, size: int, pid: int) -> Pool:
-    return Pool(name, size)
+def _pool(name: str, size: int, pid: int) -> ThreadPool:
+    return ThreadPool(name, size)

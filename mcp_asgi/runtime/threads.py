@@ -2,7 +2,6 @@
 
 import _thread
 import asyncio
-import logging
 import os
 import sys
 import threading
@@ -12,7 +11,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-logger = logging.getLogger("mcp_asgi")
+from mcp_asgi.runtime.loggers import get_logger
+
+logger = get_logger()
 
 _IDLE_EXIT = 10.0
 # Under gevent, starts a greenlet on the worker's own thread from the background loop's.

@@ -1,4 +1,4 @@
-"""Ways to wait that suspend on a loop, and block when stepped."""
+"""Ways to wait that suspend on a loop, and block under `run_blocking`."""
 
 import asyncio
 import threading
@@ -8,23 +8,23 @@ from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from mcp_asgi.runtime.pools import Pool, pool
+from mcp_asgi.runtime.pools import ThreadPool, pool
 from mcp_asgi.runtime.threads import from_any_thread, gevent_active
 
 T = TypeVar("T")
 
-stepped: ContextVar[bool] = ContextVar("mcp_asgi.stepped", default=False)
+waits_block: ContextVar[bool] = ContextVar("mcp_asgi.waits_block", default=False)
 
 
 def run_blocking(work: Awaitable[T]) -> T:
     """Run a coroutine of the core to its end on this thread, where its waits block."""
-    token = stepped.set(True)
+    token = waits_block.set(True)
     try:
         work.__await__().send(None)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
     finally:
-        stepped.reset(token)
+        waits_block.reset(token)
     raise RuntimeError("A coroutine suspended, and there is no event loop to resume it.")
 
 
@@ -45,7 +45,7 @@ class Signal:
 
     async def wait(self, timeout: float) -> bool:
         """Return whether the signal was set before the timeout."""
-        if stepped.get():
+        if waits_block.get():
             event = threading.Event()
             self._wake = from_any_thread(event.set)
             if not self._raised:
@@ -83,7 +83,7 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
-async def in_thread(threads: Pool, work: Callable[[], T], ended: Signal | None = None) -> T:
+async def in_thread(threads: ThreadPool, work: Callable[[], T], ended: Signal | None = None) -> T:
     """Like `run_in_executor` with the caller's context, in one trip through the loop less."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
@@ -106,7 +106,7 @@ async def in_thread(threads: Pool, work: Callable[[], T], ended: Signal | None =
 
 async def blocking(function: Callable[..., T], *args: Any) -> T:
     """Do the library's own blocking I/O, in threads that busy handlers cannot use up."""
-    if stepped.get():
+    if waits_block.get():
         return function(*args)
     return await in_thread(pool("io", 8), partial(function, *args))
 

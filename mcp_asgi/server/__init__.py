@@ -1,1 +1,1 @@
-"""The stateless core: one request in, one result out, whatever the transport."""
+"""`Server`, and the way from a request to the handler that answers it."""

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, get_args
 
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.items import Item, Kind
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.items import Item, Kind
 from mcp_asgi.server.sources import Sources
 
 
-class Shelf:
+class Snapshot:
     """The items of one kind, as they were at one moment."""
 
     def __init__(self, kind: Kind, items: Iterable[Item]) -> None:
@@ -22,12 +22,12 @@ class Shelf:
         self.items = list(items)
         self.guards = {id(guard): guard for item in self.items for guard in item.guards}
         self._pages: dict[tuple[Any, ...], Json] = {}
-        self._at: dict[frozenset[str], Shelf] = {}
+        self._at: dict[frozenset[str], Snapshot] = {}
 
-    def at(self, names: frozenset[str]) -> "Shelf":
-        """Return the shelf of a mount with these path parameters."""
+    def at(self, names: frozenset[str]) -> "Snapshot":
+        """Return the snapshot of a mount with these path parameters."""
         if names not in self._at:
-            self._at[names] = Shelf(self.kind, (item.at(names) for item in self.items))
+            self._at[names] = Snapshot(self.kind, (item.at(names) for item in self.items))
         return self._at[names]
 
     def page(self, cursor: str | None, size: int, refused: frozenset[int] = frozenset()) -> Json:
@@ -79,40 +79,40 @@ class Catalog:
     def __init__(self) -> None:
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in get_args(Kind)}
         self.sources = Sources()
-        self._shelves: dict[Kind, Shelf] = {}
+        self._snapshots: dict[Kind, Snapshot] = {}
         self._lock = threading.Lock()
 
     def add(self, item: Item) -> None:
         with self._lock:
             if self.items[item.kind].setdefault(item.key, item) is not item:
                 raise ValueError(f"{item.key!r} is taken. Use another name, or remove it first")
-            self._shelves.pop(item.kind, None)
+            self._snapshots.pop(item.kind, None)
 
     def remove(self, kind: Kind, key: str) -> Item:
         with self._lock:
-            self._shelves.pop(kind, None)
+            self._snapshots.pop(kind, None)
             return self.items[kind].pop(key)
 
-    def shelf(self, kind: Kind) -> Shelf:
-        if (shelf := self._shelves.get(kind)) is None:
+    def snapshot(self, kind: Kind) -> Snapshot:
+        if (snapshot := self._snapshots.get(kind)) is None:
             with self._lock:
-                shelf = self._shelves[kind] = Shelf(kind, self.items[kind].values())
-        return shelf
+                snapshot = self._snapshots[kind] = Snapshot(kind, self.items[kind].values())
+        return snapshot
 
-    async def listed(self, kind: Kind, call: Call) -> Shelf:
+    async def listed(self, kind: Kind, call: Call) -> Snapshot:
         """Return our own items and, after them, those of the sources that answer."""
-        shelf = self.shelf(kind)
+        snapshot = self.snapshot(kind)
         if names := call.caller.path_params:
-            shelf = shelf.at(frozenset(names))
+            snapshot = snapshot.at(frozenset(names))
         if not self.sources.offers:
-            return shelf
-        items = {item.key: item for item in shelf.items}
+            return snapshot
+        items = {item.key: item for item in snapshot.items}
         for item in await self.sources.items(kind, call, alone=not any(self.items.values())):
             items.setdefault(item.key, item)
-        return Shelf(kind, items.values())
+        return Snapshot(kind, items.values())
 
     def own(self, kind: Kind, key: str) -> Item | None:
         item = self.items[kind].get(key)
         if item is None and kind == "resources":
-            return self.shelf("resourceTemplates").match(key)
+            return self.snapshot("resourceTemplates").match(key)
         return item

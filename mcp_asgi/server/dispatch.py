@@ -4,8 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from mcp_asgi.handlers.call import Call, Method
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished, as_result
+from mcp_asgi.handlers.items import Item, Kind
+from mcp_asgi.handlers.methods import as_json_object
+from mcp_asgi.handlers.question_state import Unanswered
+from mcp_asgi.handlers.translation import passes, translate
 from mcp_asgi.protocol import headers, versions
 from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
@@ -18,33 +25,25 @@ from mcp_asgi.protocol.errors import (
     quoted,
 )
 from mcp_asgi.protocol.jsonrpc import Argument, Json, Params
-from mcp_asgi.runtime.job import Stopped
-from mcp_asgi.server import observe
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.failures import Failure, Unexpected, Unfinished, as_result, passes, translate
-from mcp_asgi.server.interview import Unanswered
-from mcp_asgi.server.items import Item, Kind
-
-if TYPE_CHECKING:
-    from mcp_asgi.server.server import Server
+from mcp_asgi.runtime.job import Job, Stopped
+from mcp_asgi.server import logs, middleware
+from mcp_asgi.server.state import ServerState
 
 T = TypeVar("T")
-Method = Callable[[Call], Awaitable[Json]]
 
 
-def dispatch(call: Call, method: Method | None = None) -> Awaitable[Json]:
+def dispatch(server: ServerState, call: Call, method: Method | None = None) -> Awaitable[Json]:
     """Return a request's result, or raise McpError. A transport may bring its own method."""
-    method = method or _METHODS.get(call.method, _unknown)
-    if hooks := call.server.hooks:
-        method = partial(observe.through, hooks, method=method)
-    if observe.wanted():
-        return observe.record(call, partial(_settled, method=method))
-    return _settled(call, method)
+    method = method or partial(_METHODS.get(call.method, _extension_method), server)
+    if hooks := server.hooks:
+        method = partial(middleware.run_hooks, hooks, method=method)
+    if logs.enabled():
+        return logs.record(call, partial(_settle, server, method=method), server.log_arguments)
+    return _settle(server, call, method)
 
 
-async def _settled(call: Call, method: Method) -> Json:
+async def _settle(server: ServerState, call: Call, method: Method) -> Json:
     """Turn every way in which a method can end into a result or an McpError."""
-    server = call.server
     server.watchdog.enter(call)
     try:
         if server.deferred:
@@ -58,15 +57,15 @@ async def _settled(call: Call, method: Method) -> Json:
                 call.caller.fail(Failure(Unfinished("The tool returned an error.")))
             return result
         except (Unanswered, BaseExceptionGroup, Exception):
-            if call.interview is None or not call.interview.open:
+            if call.question_state is None or not call.question_state.open:
                 raise
-        result = await call.interview.result()
+        result = await call.question_state.result()
         call.caller.fail(Failure(Unfinished("The call has stopped at a question.")))
         return result
     except (Stopped, BaseExceptionGroup, SystemExit, Exception) as problem:
         return await _failed(call, problem)
     except asyncio.CancelledError as problem:
-        if _is_ours(call):
+        if _is_request_cancelled(call):
             raise
         return await _failed(call, problem)
     finally:
@@ -74,11 +73,11 @@ async def _settled(call: Call, method: Method) -> Json:
         server.watchdog.calls.discard(call)
 
 
-def _is_ours(call: Call) -> bool:
+def _is_request_cancelled(call: Call) -> bool:
     """Whether the task that serves the request was cancelled, and not one of the handler's."""
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     if task is not None and task.cancelling():
-        call.cancel()
+        call.job.cancel()
         return True
     return False
 
@@ -108,7 +107,7 @@ def required(value: T | None, name: str) -> T:
     return value
 
 
-def capabilities(server: "Server") -> Json:
+def capabilities(server: ServerState) -> Json:
     items, remote = server.catalog.items, bool(server.catalog.sources.offers)
     offered: Json = {"logging": {}}
     for kind in ("tools", "prompts"):
@@ -118,56 +117,64 @@ def capabilities(server: "Server") -> Json:
         offered["resources"] = {"subscribe": True, "listChanged": True}
     if remote or items["prompts"] or items["resourceTemplates"]:
         offered["completions"] = {}
+    if server.extensions:
+        offered["extensions"] = server.extensions
     return offered
 
 
-def introduction(server: "Server") -> Json:
+def introduction(server: ServerState) -> Json:
     instructions = {"instructions": str(server.instructions)} if server.instructions else {}
     return {"capabilities": capabilities(server), **instructions}
 
 
-async def _unknown(call: Call) -> Json:
-    raise McpError(METHOD_NOT_FOUND, f"Method not found: {quoted(call.method)}", status=404)
+async def _extension_method(server: ServerState, call: Call) -> Json:
+    if (handler := server.methods.get(call.method)) is None:
+        raise McpError(METHOD_NOT_FOUND, f"Method not found: {quoted(call.method)}", status=404)
+    server.watchdog.check_room()
+    call.timeout = server.timeout
+    return await handler.run(call)
 
 
-async def _discover(call: Call) -> Json:
-    server = call.server
+async def _discover(server: ServerState, call: Call) -> Json:
     return {"supportedVersions": call.offered, **introduction(server), **server.list_hints}
 
 
-async def _list(kind: Kind, call: Call) -> Json:
-    server = call.server
-    shelf = await server.catalog.listed(kind, call)
-    refused = [key for key, guard in shelf.guards.items() if not await passes([guard], call)]
-    page = shelf.page(call.params.cursor, server.page_size, frozenset(refused))
-    personal = shelf.guards or server.catalog.sources.offers
+async def _list(kind: Kind, server: ServerState, call: Call) -> Json:
+    snapshot = await server.catalog.listed(kind, call)
+    refused = [key for key, guard in snapshot.guards.items() if not await passes([guard], call)]
+    page = snapshot.page(call.params.cursor, server.page_size, frozenset(refused))
+    personal = snapshot.guards or server.catalog.sources.offers
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
-async def _upstream(kind: Kind, key: str, call: Call) -> Item:
-    if item := await call.server.catalog.sources.find(kind, key, call):
+async def _upstream(server: ServerState, kind: Kind, key: str, call: Call) -> Item:
+    if item := await server.catalog.sources.find(kind, key, call):
         return item
     if kind == "resources":
         raise NotFound(f"Resource not found: {quoted(key)}")
     raise McpError(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {quoted(key)}")
 
 
-def _complete(call: Call) -> Awaitable[Json]:
+def _complete(server: ServerState, call: Call) -> Awaitable[Json]:
     ref, argument = required(call.params.ref, "ref"), required(call.params.argument, "argument")
     if ref.type == "ref/prompt":
-        return _use("prompts", call, required(ref.name, "ref.name"), argument)
+        return _use("prompts", server, call, required(ref.name, "ref.name"), argument)
     uri = required(ref.uri, "ref.uri")
-    return _use("resourceTemplates" if "{" in uri else "resources", call, uri, argument)
+    return _use("resourceTemplates" if "{" in uri else "resources", server, call, uri, argument)
 
 
 async def _use(
-    kind: Kind, call: Call, key: str | None = None, completing: Argument | None = None
+    kind: Kind,
+    server: ServerState,
+    call: Call,
+    key: str | None = None,
+    completing: Argument | None = None,
 ) -> Json:
     """Find an item, check that the caller may use it, and run it or complete its argument."""
-    server, params = call.server, call.params
+    params = call.params
     if key is None:
         key = required(params.uri, "uri") if kind == "resources" else required(params.name, "name")
-    item = server.catalog.own(kind, key) or await _upstream(kind, key, call)
+    item = server.catalog.own(kind, key) or await _upstream(server, kind, key, call)
     if item.headers and call.headers is not None:
         headers.check_mirrored(call.headers, item.headers, call.arguments)
     server.watchdog.check_room()
@@ -175,26 +182,44 @@ async def _use(
     if item.guards or item.scopes:
         await item.admit(call)
     if params.request_state is not None:
-        await call.interviewing().restore(params.request_state)
-    if call.cancelled:
+        await call.get_question_state().restore(params.request_state)
+    if call.job.cancelled:
         raise Stopped
     method = item.run if completing is None else partial(item.complete, completing)
+    if server.interceptors and completing is None:
+        method = partial(_intercept, server, method)
     if item.middleware:
-        return await observe.through(list(chain.from_iterable(item.middleware)), call, method)
+        return await middleware.run_hooks(list(chain.from_iterable(item.middleware)), call, method)
     return await method(call)
 
 
-async def admit_subscription(uri: str, call: Call) -> None:
+async def _intercept(server: ServerState, method: Method, call: Call) -> Json:
+    """Let each extension answer in the item's place."""
+    for interceptor in server.interceptors:
+        if (result := await call.job.run(interceptor, Context(call))) is not None:
+            return as_json_object(result)
+    return await method(call)
+
+
+async def admit_subscription(server: ServerState, uri: str, call: Call) -> None:
     """Raise unless the caller can read the resource, since its updates tell of it too.
 
     Only reading shows that: the check may be a decorator, or a line of the handler.
     """
-    read = Call(call.caller, call.server, call.id, "resources/read", Params(uri=uri), call.version)
-    read.session = call.session
-    await dispatch(read)
+    read = Call(
+        call.caller,
+        server,
+        call.id,
+        "resources/read",
+        Params(uri=uri),
+        call.version,
+        job=Job(call.caller),
+        session=call.session,
+    )
+    await dispatch(server, read)
 
 
-_METHODS: dict[str, Method] = {
+_METHODS: dict[str, Callable[[ServerState, Call], Awaitable[Json]]] = {
     "server/discover": _discover,
     "tools/list": partial(_list, "tools"),
     "tools/call": partial(_use, "tools"),

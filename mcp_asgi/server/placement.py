@@ -5,8 +5,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from mcp_asgi.handlers.signature import innermost
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.server.signature import innermost
 
 
 def user_frame() -> FrameType:

@@ -1,33 +1,29 @@
 """`Server`: what users register their functions on."""
 
-import asyncio
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib import import_module
-from typing import Any, TypeVar, Unpack, overload
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar, Unpack, overload
 
 from pydantic import PydanticUserError
 
-from mcp_asgi.backplane.hub import BROADCAST, Hub, open_backplane
-from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.backplane.hub import Hub, open_backplane
+from mcp_asgi.handlers.completions import Completable, check_completer
+from mcp_asgi.handlers.guards import Guard
+from mcp_asgi.handlers.items import Options, as_prefix, check_options
+from mcp_asgi.handlers.prompts import Prompt
+from mcp_asgi.handlers.resources import CacheScope, ResourceOptions, cache_hints, resource
+from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.handlers.tools import Tool, ToolOptions
 from mcp_asgi.protocol.content import Icon
 from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server import placement
-from mcp_asgi.server.catalog import Catalog
-from mcp_asgi.server.completions import Completable, check_completer
-from mcp_asgi.server.items import Item, Kind, Options, as_prefix, check_options
-from mcp_asgi.server.prompts import Prompt
-from mcp_asgi.server.resources import CacheScope, ResourceOptions, cache_hints, resource
-from mcp_asgi.server.signature import Signature
-from mcp_asgi.server.tools import Tool, ToolOptions
+from mcp_asgi.server.state import ServerState
+from mcp_asgi.server.upstreams import ForeignServer, Includable, UpstreamOptions
 from mcp_asgi.server.watchdog import Watchdog
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-CHANGE_SECONDS = 300
 
 
 class Server:
@@ -46,6 +42,9 @@ class Server:
         ignore_extra: Drop unknown arguments of tools, and do not refuse them.
         log_arguments: Put arguments in the log record of each call.
     """
+
+    # The gateway is built on this layer, so the package's `__init__` plugs it in.
+    _include_upstream: ClassVar[Callable[..., object]]
 
     def __init__(
         self,
@@ -70,30 +69,35 @@ class Server:
         if min(page_size, max_calls, question_timeout) <= 0:
             raise ConfigurationError("page_size=, max_calls= and question_timeout= must exceed 0.")
         with naming(f"Server({name!r})"):
-            self.list_hints = cache_hints(cache_ttl, cache_scope)
+            list_hints = cache_hints(cache_ttl, cache_scope)
         info = {"title": title and str(title), "websiteUrl": website_url, "icons": icons}
-        self.info: Json = {"name": name, "version": version} | {k: v for k, v in info.items() if v}
-        self.name = name
-        self.instructions = instructions
-        self.backplane = backplane
-        self.secret = secret
-        self.timeout = timeout
-        self.question_timeout = question_timeout
-        self.page_size = page_size
-        self.ignore_extra = ignore_extra
-        self.log_arguments = log_arguments
-
         # The file that defines a server is what its project's processes have in common.
         project = os.path.realpath(placement.user_frame().f_code.co_filename)
-        self.hub = Hub(open_backplane(backplane, name, project))
-        self.watchdog = Watchdog(max_calls)
-        self.catalog = Catalog()
-        self.hooks: list[Callable[..., Any]] = []
-        self._completers: list[Signature] = []
-        self.serving = False
-        self.unchecked: list[Callable[[], None]] = []
-        self.deferred: list[Callable[[], None]] = []
-        self._parents: list[tuple[Server, str, Options]] = []
+        self.name = name
+        self._state = ServerState(
+            name=name,
+            info={"name": name, "version": version} | {k: v for k, v in info.items() if v},
+            instructions=instructions,
+            backplane=backplane,
+            hub=Hub(open_backplane(backplane, name, project)),
+            secret=secret,
+            timeout=timeout,
+            question_timeout=question_timeout,
+            page_size=page_size,
+            list_hints=list_hints,
+            ignore_extra=ignore_extra,
+            log_arguments=log_arguments,
+            watchdog=Watchdog(max_calls),
+        )
+
+    @property
+    def instructions(self) -> str | None:
+        """What clients are told about using this server."""
+        return self._state.instructions
+
+    @instructions.setter
+    def instructions(self, text: str | None) -> None:
+        self._state.instructions = text
 
     # Registering
 
@@ -103,9 +107,12 @@ class Server:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Offer a function as a tool. Its signature gives the schemas."""
-        options.setdefault("ignore_extra", self.ignore_extra)
+        options.setdefault("ignore_extra", self._state.ignore_extra)
         return self._decorate(
-            function, options, ToolOptions, lambda signature: self.add(Tool(signature, options))
+            function,
+            options,
+            ToolOptions,
+            lambda signature: self._state.add(Tool(signature, options)),
         )
 
     def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
@@ -113,7 +120,10 @@ class Server:
         if not isinstance(uri, str):
             raise ConfigurationError(f'{_name(uri)}: write @mcp.resource("scheme://path").')
         return self._decorate(  # type: ignore[no-any-return]
-            None, options, ResourceOptions, lambda found: self.add(resource(found, uri, options))
+            None,
+            options,
+            ResourceOptions,
+            lambda found: self._state.add(resource(found, uri, options)),
         )
 
     @overload
@@ -123,7 +133,10 @@ class Server:
     def prompt(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
         """Offer a function as a prompt. It returns text, blocks or messages."""
         return self._decorate(
-            function, options, Options, lambda signature: self.add(Prompt(signature, options))
+            function,
+            options,
+            Options,
+            lambda signature: self._state.add(Prompt(signature, options)),
         )
 
     @overload
@@ -138,10 +151,10 @@ class Server:
 
         def register(signature: Signature) -> None:
             check_completer(signature)
-            items = self.catalog.items
+            items = self._state.catalog.items
             item = items["prompts"].get(ref) or items["resourceTemplates"].get(ref)
             if not isinstance(ref, str):
-                self._completers[:] = [signature]
+                self._state.completers[:] = [signature]
             elif isinstance(item, Completable):
                 item.completers[argument] = signature
             else:
@@ -153,7 +166,7 @@ class Server:
         """Run a generator around each request: `result = yield` stands for the request."""
         if not (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):
             raise ConfigurationError(f"{_name(hook)}: middleware takes `ctx` and must yield once.")
-        self.hooks.append(hook)
+        self._state.hooks.append(hook)
         return hook
 
     def _decorate(
@@ -169,61 +182,34 @@ class Server:
                 signature.check_guards("guards" in options)
                 register(signature)
             if check := placement.watch(function, frame):
-                for server in self._family():
+                for server in self._state.with_parents():
                     server.unchecked.append(check)
             return function
 
         return decorator if function is None else decorator(function)
 
-    def check(self) -> None:
-        """Raise for mistakes that show only once all decorators have been applied."""
-        _work_off(self.unchecked)
-
-    def defer(self, work: Callable[[], None]) -> None:
-        """Run `work` before the next request, once the app is whole. It must bear repeating."""
-        for server in self._family():
-            server.deferred.append(work)
-
-    def prepare(self) -> None:
-        _work_off(self.deferred)
-
     # Changing and combining
-
-    def add(self, item: Item) -> None:
-        if isinstance(item, Completable) and item.fallback is None:
-            item.fallback = self._completers
-        self.catalog.add(item)
-        self._list_changed(item.kind)
-        for parent, prefix, options in self._parents:
-            parent.add(item.included(prefix, options, self.hooks))
 
     def remove_tool(self, name: str) -> None:
         """Withdraw a tool in this process, and tell clients."""
-        self._remove("tools", name)
+        self._state.remove("tools", name)
 
     def remove_prompt(self, name: str) -> None:
         """Withdraw a prompt in this process, and tell clients."""
-        self._remove("prompts", name)
+        self._state.remove("prompts", name)
 
     def remove_resource(self, uri: str) -> None:
         """Withdraw a resource or template in this process, and tell clients."""
-        self._remove("resourceTemplates" if "{" in uri else "resources", uri)
-
-    def _remove(self, kind: Kind, key: str) -> None:
-        item = self.catalog.remove(kind, key)
-        self._list_changed(kind)
-        for parent, prefix, options in self._parents:
-            with suppress(KeyError):
-                parent._remove(kind, item.included(prefix, options, self.hooks).key)
+        self._state.remove("resourceTemplates" if "{" in uri else "resources", uri)
 
     def include(
         self,
-        other: Any,
+        other: "Server | Includable",
         prefix: str = "",
         *,
-        guards: Sequence[Any] = (),
+        guards: Sequence[Guard] = (),
         scopes: Sequence[str] = (),
-        **upstream_options: Any,
+        **upstream_options: Unpack[UpstreamOptions],
     ) -> None:
         """Offer all that another server offers, now and later, with names as `prefix_name`.
 
@@ -232,63 +218,41 @@ class Server:
         options: Options = {"guards": guards, "scopes": scopes}
         prefix = as_prefix(prefix)
         if not isinstance(other, Server):
-            gateway = import_module("mcp_asgi.gateway")  # It is built on this layer.
-            gateway.include(self, other, prefix, options, **upstream_options)
+            Server._include_upstream(self, other, prefix, options, **upstream_options)
             return
         with naming(f"include({other.name!r})"):
-            if upstream_options or other in self._family():
+            if upstream_options or other._state in self._state.with_parents():
                 raise ValueError("it must be another server, and takes prefix, guards and scopes")
-            for items in other.catalog.items.values():
-                for item in items.values():
-                    self.add(item.included(prefix, options, other.hooks))
-        self.catalog.sources.adopt(other.catalog.sources, (prefix, options, other.hooks))
-        other._parents.append((self, prefix, options))
-        for server in self._family():
-            server.unchecked += other.unchecked
-            server.deferred += other.deferred
-
-    def _family(self) -> Iterator["Server"]:
-        """This server, and all that include it."""
-        yield self
-        for parent, _, _ in self._parents:
-            yield from parent._family()
+            self._state.include(other._state, prefix, options)
 
     # Notifying
 
     def notify_resource_updated(self, uri: str) -> None:
         """Tell the clients that subscribed to a resource. Call it from any thread or process."""
-        self._notify("notifications/resources/updated", str(uri))
+        self._state.notify("notifications/resources/updated", str(uri))
 
     def notify_tools_changed(self) -> None:
         """Tell clients to list the tools again."""
-        self._notify("notifications/tools/list_changed")
+        self._state.notify("notifications/tools/list_changed")
 
     def notify_prompts_changed(self) -> None:
         """Tell clients to list the prompts again."""
-        self._notify("notifications/prompts/list_changed")
+        self._state.notify("notifications/prompts/list_changed")
 
     def notify_resources_changed(self) -> None:
         """Tell clients to list the resources again."""
-        self._notify("notifications/resources/list_changed")
-
-    def _notify(self, method: str, uri: str | None = None) -> None:
-        for server in self._family():
-            server._broadcast(method, uri)
-
-    def _list_changed(self, kind: Kind) -> None:
-        if self.serving:  # Until then it is only start-up.
-            group = "resources" if kind == "resourceTemplates" else kind
-            self._broadcast(f"notifications/{group}/list_changed")
-
-    def _broadcast(self, method: str, uri: str | None = None) -> None:
-        self.hub.post(BROADCAST, jsonrpc.encode([method, uri]), CHANGE_SECONDS)
-        # A job's process may exit at once, so write now, unless that would hold up a loop.
-        # A failure must not break the view that notified.
-        if asyncio._get_running_loop() is None:
-            self.hub.try_flush()
+        self._state.notify("notifications/resources/list_changed")
 
 
-def as_server(server: Any) -> Server:
+AnyServer = Server | ForeignServer
+
+
+def state_of(server: Server) -> ServerState:
+    """Return what stands behind a server. It is for this package and its adapters."""
+    return server._state
+
+
+def as_server(server: AnyServer) -> Server:
     """Return our own server as it is, and put the gateway in front of anyone else's."""
     if isinstance(server, Server):
         return server
@@ -297,14 +261,6 @@ def as_server(server: Any) -> Server:
     front = Server(server.name, instructions=server.instructions)
     front.include(server)
     return front
-
-
-def _work_off(chores: list[Callable[[], None]]) -> None:
-    """One that fails stays, and fails again. Two threads may do the same one."""
-    for chore in list(chores):
-        chore()
-        with suppress(ValueError):
-            chores.remove(chore)
 
 
 def _name(function: object) -> str:

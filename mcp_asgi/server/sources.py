@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.items import Item, Kind, Options, as_tuple
+from mcp_asgi.handlers.translation import passes
 from mcp_asgi.protocol.errors import McpError
-from mcp_asgi.server.call import Call
-from mcp_asgi.server.failures import passes
-from mcp_asgi.server.items import Item, Kind, Options, as_tuple
 
 T = TypeVar("T")
 Inclusion = tuple[str, Options, list[Any]]  # The arguments of `Item.included`.
@@ -17,7 +17,7 @@ class Source(Protocol):
     """Items that are only known when a request comes, as another process's are.
 
     Its methods raise McpError if it cannot serve this caller now. They run on a loop, except
-    `find`, which goes `away` only if it must.
+    `find`, which calls `run_on_loop` only if it must.
     """
 
     async def items(self, kind: Kind, call: Call) -> Sequence[Item]: ...
@@ -29,7 +29,7 @@ class Source(Protocol):
         """A client has begun to listen for list changes, and for updates of these resources."""
 
 
-async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
+async def run_on_loop(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     """Run a source's code on a loop, where the user could not load lazily."""
     call.caller.identity()
     call.caller.output.acknowledge()
@@ -37,7 +37,7 @@ async def away(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     async def start() -> T:
         return await work()
 
-    return await call.run_async(start())
+    return await call.job.run_async(start())
 
 
 class Offer(NamedTuple):
@@ -46,7 +46,7 @@ class Offer(NamedTuple):
     source: Source
     inclusions: tuple[Inclusion, ...]
 
-    def dressed(self, item: Item) -> Item:
+    def as_included(self, item: Item) -> Item:
         """Leave out the guards, which have run by now. One may count its calls."""
         for prefix, options, middleware in self.inclusions:
             item = item.included(prefix, options | {"guards": ()}, middleware)
@@ -65,9 +65,9 @@ class Offer(NamedTuple):
             return None
         if not afresh:  # That is a second look, for a caller who has passed.
             for guard in self.guards:
-                await call.caller.check(guard, call)
+                await call.caller.check(guard, call.job)
         item = await self.source.find(kind, key.removeprefix(prefix), call, afresh)
-        return item and self.dressed(item)
+        return item and self.as_included(item)
 
 
 class Sources:
@@ -99,9 +99,10 @@ class Sources:
         if alone and len(problems) == len(self.offers):
             raise problems[0]  # An empty list would hide the reason.
         answered = ((offer, items) for offer, items in outcomes if not isinstance(items, McpError))
-        return [offer.dressed(item) for offer, items in answered for item in items]
+        return [offer.as_included(item) for offer, items in answered for item in items]
 
     async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
+        call.sources = len(self.offers)
         problems: dict[int, Exception] = {}
         for afresh in (False, True):
             for place, offer in enumerate(self.offers):
@@ -122,6 +123,7 @@ class Sources:
         self, call: Call, ask: Callable[[Source], Awaitable[T]]
     ) -> list[tuple[Offer, T | McpError]]:
         """Ask all the sources that the caller may use at once, so that their delays overlap."""
+        call.sources = len(self.offers)
         offers = [offer for offer in self.offers if await passes(offer.guards, call)]
 
         async def outcome(offer: Offer) -> tuple[Offer, T | McpError]:
@@ -133,4 +135,4 @@ class Sources:
         async def together() -> list[tuple[Offer, T | McpError]]:
             return await asyncio.gather(*map(outcome, offers))
 
-        return await away(call, together)
+        return await run_on_loop(call, together)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
-from mcp_asgi.server.call import Call
+from mcp_asgi.handlers.call import Call
 
 MAX_SERIES_NAMES = 1000
 

@@ -4,13 +4,10 @@ A quick call thus costs two set operations: no timer, task or subscription of it
 """
 
 import time
-from typing import TYPE_CHECKING
 
+from mcp_asgi.handlers.call import Call
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.runtime.threads import Daemon, at_fork
-
-if TYPE_CHECKING:
-    from mcp_asgi.server.call import Call
 
 TICK = 0.05
 
@@ -31,7 +28,7 @@ class Watchdog:
         if len(self.calls) > self._max_calls:
             raise Unavailable(f"The server is running {self._max_calls} calls. Try again shortly.")
 
-    def enter(self, call: "Call") -> None:
+    def enter(self, call: Call) -> None:
         self.calls.add(call)
         self._busy = True
         if not self._awake:
@@ -47,8 +44,8 @@ class Watchdog:
         slow = [call for call in list(self.calls) if now - call.started >= TICK]
         for call in slow:
             if call.timeout is not None and now - call.started > call.timeout:
-                call.timed_out = call.timed_out or not call.cancelled
-                call.cancel()
+                call.timed_out = call.timed_out or not call.job.cancelled
+                call.job.cancel()
         for call in slow:
             if (tick := call.tick) is not None:
                 tick(call)

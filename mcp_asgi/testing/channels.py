@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 from wsgiref.util import setup_testing_defaults
 
-from mcp_asgi.asgi import asgi_app
+from mcp_asgi.http.asgi import asgi_app
+from mcp_asgi.http.asgi_wrapper import Scope
+from mcp_asgi.http.wsgi import wsgi_app
 from mcp_asgi.server.server import as_server
-from mcp_asgi.transports.asgi_wrapper import Scope
-from mcp_asgi.wsgi import wsgi_app
 
 JSON = "application/json"
 # Test clients claim to be a server with one thread, which could not hold a stream open.

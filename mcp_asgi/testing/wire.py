@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from mcp_asgi.handlers.schemas import mirrored_headers
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, McpError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.schemas import mirrored_headers
 from mcp_asgi.testing.answers import Script
 from mcp_asgi.testing.channels import Channel, Headers, Response
 

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcp_asgi import Server, wsgi_app
-from tests.core.support import send
+from tests.harness.calls import send
 from tests.harness.processes import eventually, serve
 from tests.harness.sites import PROGRESS
 from tests.harness.wire import MODERN, RpcError, Wire, accept, text
@@ -89,7 +89,7 @@ def test_each_window_of_a_rate_limit_opens_again(monkeypatch):
 
     def served_after(seconds):
         monkeypatch.setattr(
-            "mcp_asgi.transports.ratelimit.time",
+            "mcp_asgi.http.ratelimit.time",
             SimpleNamespace(monotonic=lambda: clock() + seconds),
         )
         return sum("result" in send(app, "tools/list") for _ in range(10))

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from mcp.server.mcpserver import Context
 
+from mcp_asgi.host import state_of
 from mcp_asgi.runtime import timers
 from tests.gateway.support import BOTH, SAMPLE, including, new_server
 from tests.gateway.upstreams import Name, sdk_server
@@ -102,7 +103,7 @@ def test_an_unexpected_failure_after_a_question_is_reported_and_logged(front, ca
 def strangers(front, upstream):
     """Clients of two workers that share a key, but no backplane."""
     for server in (new_server(secret="s"), new_server(secret="s")):
-        server.name = "twin"
+        state_of(server).name = "twin"
         server.include(upstream)
         yield front(server)(headers={"Host": "127.0.0.1"})
 

@@ -12,6 +12,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from mcp_asgi.host import state_of
+
 ROOT = Path(__file__).parents[2]
 NODE_MODULES = ROOT / "tests/node/node_modules"
 
@@ -171,7 +173,7 @@ def postgres():
 
 def let_go_of_redis(mcp):
     """A server in the tests' own process would look for an ended Redis, and log that, for ever."""
-    mcp.hub.backplane.wants_listener = lambda: False
+    state_of(mcp).hub.backplane.wants_listener = lambda: False
 
 
 @contextmanager

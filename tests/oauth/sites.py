@@ -10,7 +10,8 @@ from functools import wraps
 from importlib import import_module
 
 from mcp_asgi import Context, Server
-from mcp_asgi.oauth import JwtVerifier, OAuth
+from mcp_asgi.oauth import OAuth
+from mcp_asgi.oauth.jwts import JwtVerifier
 
 HOST, PUBLIC = os.environ["OAUTH_HOST"], os.environ["OAUTH_PUBLIC"]
 ACTIVE = {"customer": True, "staff": True, "closed": False}

@@ -11,15 +11,8 @@ import httpx
 import pytest
 
 from mcp_asgi import ConfigurationError, Context, McpError, Server, asgi_app, wsgi_app
-from mcp_asgi.oauth import (
-    InsufficientScope,
-    InvalidToken,
-    JwtVerifier,
-    OAuth,
-    Token,
-    TokenVerifier,
-    Unavailable,
-)
+from mcp_asgi.oauth import InsufficientScope, InvalidToken, OAuth, Token, TokenVerifier, Unavailable
+from mcp_asgi.oauth.jwts import JwtVerifier
 from mcp_asgi.testing import AsyncClient
 from tests.harness.wire import HEADERS, Wire
 

@@ -11,7 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
 from mcp_asgi import Server, asgi_app
-from mcp_asgi.oauth import JwtVerifier, OAuth, keys
+from mcp_asgi.oauth import OAuth, keys
+from mcp_asgi.oauth.jwts import JwtVerifier
 from tests.oauth.issuer import Issuer, new_key
 
 RESOURCE = "https://shop.example/mcp"

@@ -8,9 +8,10 @@ from functools import partial
 import pytest
 
 from mcp_asgi import ConfigurationError, Context, McpError
-from mcp_asgi.server.caller import Caller
-from mcp_asgi.transports.hosted import on_threads
-from mcp_asgi.transports.outbox import MAX_BYTES, Outbox
+from mcp_asgi.handlers.caller import Caller
+from mcp_asgi.host import state_of
+from mcp_asgi.runtime.outbox import MAX_BYTES, Outbox
+from mcp_asgi.stdio.hosted import on_threads
 from tests.harness.processes import eventually
 from tests.harness.wire import META, MODERN, accept, text
 from tests.stdio.app import build
@@ -77,7 +78,7 @@ def test_a_flood_beyond_max_calls_is_paced_and_not_refused(peer):
 @pytest.mark.parametrize("tool", ["nap", "spin"])
 def test_cancelling_stops_the_handler_and_all_its_messages(peer, server, tool):
     id = peer.send(peer.tool(tool, **{"seconds": 60} if tool == "nap" else {}))
-    eventually(lambda: server.watchdog.calls)
+    eventually(lambda: state_of(server).watchdog.calls)
     peer.until("notifications/progress") if tool == "spin" else time.sleep(0.2)
     peer.cancel(id)
     eventually(lambda: peer.value("stops") == [tool])
@@ -261,7 +262,7 @@ def test_a_broken_transport_cancels_calls_and_is_closed(peer, server, side):
     peer.write(error) if side == "receive" else setattr(peer, "send_error", error)
     assert peer.served.exception(10) is error
     assert peer.events == ["start", error]
-    eventually(lambda: not server.watchdog.calls)
+    eventually(lambda: not state_of(server).watchdog.calls)
 
 
 def test_the_transport_is_closed_even_if_there_is_no_server():

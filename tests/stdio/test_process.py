@@ -12,7 +12,7 @@ from tests.harness.wire import MODERN, text
 from tests.stdio.peers import APP, COMMAND, OLDER, Child, Peer
 
 SCRIPT = """
-from mcp_asgi.transports.stdio import serve_stdio
+from mcp_asgi.stdio.pipes import serve_stdio
 from tests.stdio.app import mcp
 print("starting")
 serve_stdio(mcp, user="ann", max_line=2**20)

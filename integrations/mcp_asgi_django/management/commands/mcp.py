@@ -15,9 +15,8 @@ from django.core.handlers.wsgi import WSGIRequest
 from django.core.management import BaseCommand, CommandError, CommandParser
 from django.utils.functional import SimpleLazyObject
 
-from mcp_asgi.protocol.errors import ConfigurationError
-from mcp_asgi.transports.hosted import choose_server, on_threads
-from mcp_asgi.transports.stdio import serve_stdio, take_over
+from mcp_asgi import ConfigurationError, serve_stdio
+from mcp_asgi.host import choose_server, on_threads, take_over
 from mcp_asgi_django.caller import DjangoCaller
 from mcp_asgi_django.checks import mounts
 

@@ -1,0 +1,202 @@
+"""Send a request through the site's middleware to a view, on this thread, as the caller."""
+
+from contextlib import ExitStack, suppress
+from functools import cache
+from http.cookies import SimpleCookie
+from typing import Any
+from urllib.parse import urlsplit
+
+from asgiref.sync import async_to_sync
+from django.conf import settings
+from django.core.exceptions import MiddlewareNotUsed
+from django.core.handlers.base import BaseHandler
+from django.core.handlers.wsgi import WSGIRequest
+from django.db import transaction
+from django.http import JsonResponse
+from django.shortcuts import resolve_url
+from django.urls import (
+    LocalePrefixPattern,
+    NoReverseMatch,
+    Resolver404,
+    get_resolver,
+    get_urlconf,
+    set_urlconf,
+)
+from django.utils import translation
+
+from mcp_asgi.expose import SubRequest
+from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
+
+# Django's own middleware that guards no path. It has done its work on the outer request, whose
+# user, session and messages the view shares, or it only dresses a response for a browser.
+_DONE_OUTSIDE = {
+    f"middleware django.{name}"
+    for name in (
+        "contrib.auth.middleware.AuthenticationMiddleware",
+        "contrib.messages.middleware.MessageMiddleware",
+        "contrib.sessions.middleware.SessionMiddleware",
+        "middleware.cache.FetchFromCacheMiddleware",
+        "middleware.cache.UpdateCacheMiddleware",
+        "middleware.clickjacking.XFrameOptionsMiddleware",
+        "middleware.common.CommonMiddleware",
+        "middleware.csrf.CsrfViewMiddleware",
+        "middleware.gzip.GZipMiddleware",
+        "middleware.http.ConditionalGetMiddleware",
+        "middleware.security.SecurityMiddleware",
+    )
+}
+_TOKEN_USER = "mcp_asgi_token_user=1"
+
+
+class _Request(WSGIRequest):
+    _dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for the token.
+    mcp_chain: list[Any]
+    mcp_sub: SubRequest
+    mcp_match: Any = None
+    mcp_vouched: Any = None  # The user of the mount's own login.
+    mcp_error: Exception | None = None
+
+    @property
+    def _cache_update_cache(self) -> bool:
+        """A page cache tells users apart by headers, and ours may have come by other means."""
+        return False
+
+    @_cache_update_cache.setter
+    def _cache_update_cache(self, _: bool) -> None:
+        pass
+
+    @property
+    def session(self) -> Any:
+        return self._session
+
+    @session.setter
+    def session(self, new: Any) -> None:
+        """A site's own middleware opens it again. The outer copy would be saved over that one."""
+        key = getattr(vars(self).get("_session"), "session_key", None)
+        if key is None or key != getattr(new, "session_key", None):
+            self._session = new
+
+    def resolve(self) -> Any:
+        """Return the match for the path, or raise unless that leads to the exposed view."""
+        urlconf = getattr(self, "urlconf", None)
+
+        def parameters() -> Any:
+            with suppress(Resolver404):
+                match = self.mcp_match = get_resolver(urlconf).resolve(self.path_info)
+                if match.tried and match.tried[-1] == self.mcp_chain:
+                    return match.kwargs
+            return None
+
+        self.mcp_sub.confirm((urlconf, self.path_info), parameters)
+        return self.mcp_match
+
+
+class _Handler(BaseHandler):
+    """Unlike the handlers of servers, it sends no `request_started`, which closes connections."""
+
+    def adapt_method_mode(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("name") in _DONE_OUTSIDE:
+            raise MiddlewareNotUsed("done for the outer request")
+        return super().adapt_method_mode(*args, **kwargs)
+
+    def resolve_request(self, request: Any) -> Any:
+        set_urlconf(getattr(request, "urlconf", settings.ROOT_URLCONF))
+        match = request.resolver_match = request.resolve()
+        return match
+
+    def _get_response(self, request: Any) -> Any:
+        """ATOMIC_REQUESTS covers the view and not its middleware, and here any error rolls back."""
+        sub, view = request.mcp_sub, request.mcp_chain[-1].callback
+        with ExitStack() as stack:
+            for alias in (aliases := atomic_aliases(view)):
+                stack.enter_context(transaction.atomic(alias))
+            response = self._get_views_response(request)
+            sub.answer.start(response.status_code, response.items())
+            if aliases and not sub.is_success():
+                for alias in aliases:
+                    transaction.set_rollback(True, alias)
+            return response
+
+    def _get_views_response(self, request: Any) -> Any:
+        try:
+            response = super()._get_response(request)  # type: ignore[misc]
+        except Exception as error:
+            request.mcp_error = error
+            raise
+        form = (getattr(response, "context_data", None) or {}).get("form")
+        if request.method != "GET" and getattr(form, "errors", None):  # Shown again, with a 200.
+            return JsonResponse(form.errors, status=400, safe=False)  # type: ignore[union-attr]
+        return response
+
+
+@cache
+def _handler(middleware: tuple[str, ...]) -> _Handler:
+    handler = _Handler()
+    handler.load_middleware(is_async=False)
+    return handler
+
+
+def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Request:
+    outer = caller.request
+    environ = sub.environ(outer.META)
+    if isinstance(chain[0].pattern, LocalePrefixPattern):
+        environ["PATH_INFO"] = f"/{chain[0].pattern.language_prefix}{environ['PATH_INFO'][1:]}"
+    environ["SCRIPT_NAME"] = outer.META.get("SCRIPT_NAME", "").encode().decode("latin-1")
+    environ["wsgi.url_scheme"] = outer.scheme
+    if caller.vouched:  # Or a page cache that varies on cookies takes this user for anonymous.
+        environ["HTTP_COOKIE"] = "; ".join(filter(None, (environ.get("HTTP_COOKIE"), _TOKEN_USER)))
+    request: Any = _Request(environ)
+    request.mcp_chain, request.mcp_sub = chain, sub
+    for name in ("user", "auser", "session", "_messages", "urlconf"):
+        if hasattr(outer, name):
+            setattr(request, name, getattr(outer, name))
+    if caller.vouched:
+        request._cached_user = request._acached_user = (
+            caller.host_user
+        )  # For a middleware's subclass.
+        request.mcp_vouched = caller.host_user
+    return request  # type: ignore[no-any-return]
+
+
+def send(chain: list[Any], sub: SubRequest) -> None:
+    caller = sub.caller(DjangoCaller)
+    request = _request(caller, chain, sub)
+    request.resolve()
+    urlconf, language = get_urlconf(), translation.get_language()
+    try:
+        response = _handler(tuple(settings.MIDDLEWARE)).get_response(request)
+        if response.cookies:
+            caller.cookies = caller.cookies or SimpleCookie()
+            caller.cookies.update(response.cookies)
+        _read(request, response, sub)
+    finally:
+        set_urlconf(urlconf)
+        if language and translation.get_language() != language:
+            translation.activate(language)
+
+
+def _read(request: _Request, response: Any, sub: SubRequest) -> None:
+    answer = sub.answer
+    answer.start(response.status_code, response.items())
+    answer.user = getattr(request, "user", None)
+    if answer.status >= 400 and "json" not in answer.headers.get("content-type", ""):
+        answer.error = request.mcp_error
+    elif 300 <= answer.status < 400:
+        with suppress(NoReverseMatch):
+            answer.login_url = urlsplit(resolve_url(settings.LOGIN_URL)).path
+    try:
+        if response.streaming and response.is_async:
+            async_to_sync(_read_async)(response, sub)
+        else:
+            sub.read(response)
+    finally:
+        for close in response._resource_closers:  # `response.close()` sends `request_finished`.
+            with suppress(Exception):
+                close()
+
+
+async def _read_async(response: Any, sub: SubRequest) -> None:
+    sub.collect(b"")
+    async for chunk in response:
+        if not sub.collect(chunk):
+            break

@@ -1,0 +1,1 @@
+"""`expose`: the app's existing views as tools."""

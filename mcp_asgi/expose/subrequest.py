@@ -1,0 +1,145 @@
+"""The request that a call makes of a view, and the view's answer, in no host's terms."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.protocol.errors import NotFound, ToolError
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import Stopped
+from mcp_asgi.runtime.loggers import get_logger
+
+logger = get_logger()
+
+T = TypeVar("T")
+
+_MAX_ERROR = 2**16
+# Headers about the MCP request itself. The others say who is calling, and the view gets them.
+_NOT_FORWARDED = re.compile(
+    r"(content-|mcp-|if-|x-http-method|x-method-override|accept$|accept-encoding$|range$"
+    r"|transfer-encoding$|expect$|last-event-id$|idempotency-key$)"
+)
+
+
+class PathValue(NamedTuple):
+    value: Any
+    text: str
+    is_fixed: bool
+
+    def is_read_as(self, found: Any) -> bool:
+        """In "/{a}-{b}" or "/{a}/{b:path}", one value can spill over into another."""
+        if self.is_fixed:
+            return bool(found == self.value) or str(found) == self.text
+        return not isinstance(found, str) or found.casefold() == self.text.casefold()
+
+
+@dataclass(slots=True)
+class ViewResponse:
+    """A view's response. Header names are in lower case."""
+
+    status: int = 500
+    headers: dict[str, str] = field(default_factory=dict)
+    cookies: list[str] = field(default_factory=list)
+    body: bytearray = field(default_factory=bytearray)
+    error: BaseException | None = None  # What the view raised, if the host made a page of it.
+    user: Any = None  # Whom the view's own authentication found, if the host can tell.
+    login_url: str | None = None
+
+    def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
+        pairs = [(name.lower(), value) for name, value in headers]
+        self.status, self.headers = status, dict(pairs)
+        self.cookies = [value for name, value in pairs if name == "set-cookie"]
+
+
+@dataclass(slots=True)
+class SubRequest:
+    """An adapter sends it through its host, and fills `answer` in."""
+
+    call: Call
+    method: str
+    path: str  # Decoded, and with no prefix.
+    values: dict[str, PathValue]
+    query: str
+    headers: dict[str, str]  # To add to those that are forwarded.
+    body: bytes
+    max_size: int
+    answer: ViewResponse = field(default_factory=ViewResponse)
+    is_success: Callable[[], bool] = bool  # Judges the status and headers of `answer`.
+    _confirmed: object = None
+
+    def caller(self, kind: type[T]) -> T:
+        if isinstance(self.call.caller, kind):
+            return self.call.caller
+        raise ToolError("This tool is a view, which runs only where its app serves the request.")
+
+    def environ(self, outer: Mapping[str, Any]) -> Json:
+        """The WSGI environ of the caller's request, changed to that of this one."""
+        return {key: value for key, value in outer.items() if _keeps(key)} | {
+            "REQUEST_METHOD": self.method,
+            "PATH_INFO": self.path.encode().decode("latin-1"),
+            "QUERY_STRING": self.query,
+            "HTTP_ACCEPT": self.headers["accept"],
+            "CONTENT_TYPE": self.headers.get("content-type", ""),
+            "CONTENT_LENGTH": self.headers.get("content-length", ""),
+            "wsgi.input": io.BytesIO(self.body),
+        }
+
+    def confirm(self, where: object, resolve: Callable[[], Mapping[str, Any] | None]) -> None:
+        """Raise unless the host's router leads to the exposed view, with the values we gave.
+
+        Adapters ask before middleware, as some serve paths themselves, and after it, as some
+        rewrite them. `where` is all that the router goes by, so an untouched path is resolved
+        once. `resolve` returns the path's parameters, or None if it leads elsewhere.
+        """
+        if where == self._confirmed:
+            return
+        found, values = resolve(), self.values.items()
+        if found is not None and all(each.is_read_as(found.get(name)) for name, each in values):
+            self._confirmed = where
+        elif names := [name for name, each in values if not each.is_fixed]:
+            raise NotFound(f"Not found: this tool has no URL for that {' and '.join(names)}.")
+        else:
+            raise LookupError(f"{self.method} {self.path!r} does not lead to the exposed view.")
+
+    def read(self, chunks: Iterable[bytes]) -> None:
+        self.collect(b"")  # The headers may settle it, and a first chunk may never come.
+        for chunk in chunks:
+            if not self.collect(chunk):
+                break
+
+    def collect(self, chunk: bytes) -> bool:
+        """Add to the answer's body, and return whether more is wanted. Raise if it is no use."""
+        answer = self.answer
+        if self.call.job.cancelled:
+            raise Stopped
+        if answer.headers.get("content-type", "").startswith("text/event-stream"):
+            raise self.unfit("The response is a stream of events, which a tool cannot return.")
+        if answer.status >= 300:
+            answer.body += chunk[: _MAX_ERROR - len(answer.body)]
+            return len(answer.body) < _MAX_ERROR
+        if len(answer.body) + len(chunk) > self.max_size:
+            limit = f"the limit of {self.max_size} bytes"
+            raise self.unfit(f"The response is over {limit}. Ask for less.")
+        answer.body += chunk
+        return True
+
+    def unfit(self, reason: str) -> ToolError:
+        """The error for a view that has run, but whose response cannot be a result."""
+        caveat = "" if self.method == "GET" else " The action may have taken effect."
+        return ToolError(reason + caveat)
+
+
+def is_forwarded(header: str) -> bool:
+    return not _NOT_FORWARDED.match(header)
+
+
+@lru_cache(1024)
+def _keeps(key: str) -> bool:
+    if key.startswith("HTTP_"):
+        return is_forwarded(key[5:].lower().replace("_", "-"))
+    # The keys that end so hold the endpoint's own path, and hosts prefer them to PATH_INFO.
+    return not (key.startswith(("mcp_asgi.", "werkzeug.request")) or key.endswith(("_URI", "_URL")))

@@ -1,0 +1,1 @@
+"""Users' functions as tools, resources and prompts: their arguments, results and questions."""

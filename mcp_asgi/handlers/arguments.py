@@ -1,0 +1,99 @@
+"""Validate a call's arguments.
+
+Clean input takes one strict pass in pydantic's core. Only what fails that is repaired, and
+looked at again.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+from pydantic_core import SchemaValidator
+
+from mcp_asgi.handlers import foreign, schemas
+from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
+from mcp_asgi.protocol.jsonrpc import Json
+
+_THOROUGH_BYTES = 20_000
+_COLLECTIONS = ("list", "set", "frozenset", "tuple", "dict")
+
+
+class Model:
+    """A type that JSON is validated against."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.adapter = schemas.adapter_for(annotation)
+        self._thorough = self.adapter.validator.validate_json
+
+    def validator(self, data: bytes) -> Callable[..., Any]:
+        # Listing a million problems would take gigabytes.
+        return self._thorough if len(data) < _THOROUGH_BYTES else self._hasty
+
+    @cached_property
+    def _hasty(self) -> Callable[..., Any]:
+        schema = schemas.rewritten(self.adapter.core_schema, _failing_fast)
+        return SchemaValidator(schema, _use_prebuilt=False).validate_json
+
+
+def problems_of(error: ValidationError) -> Problems:
+    found = error.errors(include_url=False, include_input=False, include_context=False)
+    return [(each["loc"], each["msg"]) for each in found]
+
+
+class Arguments(Model):
+    def __init__(
+        self,
+        fields: Json,
+        *,
+        raw_schema: Json | None = None,
+        ignore_extra: bool = False,
+        takes_extra: bool = False,
+    ) -> None:
+        super().__init__(schemas.typed_dict("Arguments", fields))
+        for table in filter(foreign.is_mapped, schemas.classes_in(self.adapter.core_schema)):
+            raise ValueError(f"{table.__name__} is a table, which validates nothing. Take a model")
+        self._ignore_extra = ignore_extra
+        self._takes_extra = takes_extra
+        self._check = None if raw_schema is None else schemas.checker(raw_schema)
+        if raw_schema is None:
+            self.schema = schemas.schema_of(self.adapter, "validation")
+            if takes_extra or not ignore_extra:
+                self.schema["additionalProperties"] = takes_extra
+        else:
+            self.schema = {"type": "object"} | raw_schema
+
+    def choices(self, name: str) -> list[Any]:
+        """The values that an argument's type lists, as an enum or a Literal does."""
+        schema = self.schema["properties"].get(name, {})
+        return [value for node, _ in schemas.walk(schema) for value in node.get("enum", ())]
+
+    def parse(self, data: bytes) -> Json:
+        if self._check is None:
+            try:
+                return self.validator(data)(data, strict=True, extra="forbid")  # type: ignore[no-any-return]
+            except ValidationError:
+                pass
+        try:
+            return self._forgive(data)
+        except RecursionError:
+            raise InvalidArguments([((), "nested too deeply")]) from None
+
+    def _forgive(self, data: bytes) -> Json:
+        given, problems = repaired(data, self.schema, self._ignore_extra, typed=self._check is None)
+        if self._check is not None and (problems := problems or self._check(given)):
+            raise InvalidArguments(problems)
+        data = msgspec.json.encode(given)
+        try:
+            values: Json = self.validator(data)(data)
+        except ValidationError as error:
+            raise InvalidArguments(problems + problems_of(error)) from None
+        if problems:
+            raise InvalidArguments(problems)
+        return given | values if self._takes_extra else values
+
+
+def _failing_fast(node: Json) -> Json:
+    """Make a collection stop at its first bad item."""
+    return node | {"fail_fast": True} if node["type"] in _COLLECTIONS else node

@@ -1,0 +1,266 @@
+"""Who is asking: the core's whole view of the host. Each adapter subclasses `Caller`."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from http import HTTPStatus
+from typing import Any, TypeVar
+from uuid import UUID
+
+import msgspec
+
+from mcp_asgi.handlers import foreign
+from mcp_asgi.handlers.failures import Failure
+from mcp_asgi.handlers.handler import Handler
+from mcp_asgi.protocol.errors import (
+    ConfigurationError,
+    McpError,
+    NotFound,
+    Refusal,
+    ToolError,
+)
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import AsyncBridge, Job
+
+T = TypeVar("T")
+# Sends a call's response by another way than the HTTP response, or this error in its place.
+Delivery = Callable[[McpError | None], Awaitable[None]]
+
+_ID_NAMES = ("pk", "id", "sub", "identity", "user_id", "username", "email", "name")
+_PLAIN_IDS = (str, int, UUID, tuple)
+_PASSED_HEADERS = ("WWW-Authenticate", "Retry-After")
+
+
+class Caller(AsyncBridge):
+    """A caller that no host stands behind. Every guard refuses it."""
+
+    given_user: Any = None
+    path_params: Mapping[str, Any] = {}
+    scopes: frozenset[str] = frozenset()
+    mount_key = ""  # The mount as this request reached it, tenant included.
+    credential: str | None = None  # The request's `Authorization` header.
+    passed_guard = False  # Whether the mount has a guard, which has let this caller in.
+    # Whether the host commits or rolls back the whole request, and not each run by itself.
+    has_hooks = False
+    headers_sent = False
+    holds_events = False  # Whether the head must wait for the end, as when cookies may be set.
+    runs_more = False  # Whether more of the app's code will run after this handler.
+    failure: Failure | None = None
+    waiting: tuple[Delivery, ...] = ()
+    _late_error: McpError | None = None
+    _identified: Any = None  # What the mount's `identify=` returned.
+    _identity: str | None = None
+
+    def __init__(self, request: Any = None, user: Any = None) -> None:
+        self.request = request
+        self.given_user = user
+
+    # What an adapter may override
+
+    @property
+    def host_user(self) -> Any:
+        """The user, as the host's own authentication has found them."""
+        return self.given_user
+
+    def log_in(self, user: Any) -> None:
+        """Make `user` this request's user, for the host's own guards too."""
+        self.given_user = user
+
+    @property
+    def secret(self) -> str | bytes | None:
+        """The host's secret key."""
+        return None
+
+    @property
+    def session(self) -> Any:
+        """The host's session: a mapping with a `modified` flag."""
+        return None
+
+    def session_needs_cookie(self) -> bool:
+        """Whether the session, which has been modified, can be kept only with a new cookie."""
+        return True
+
+    def response_headers(self) -> Sequence[tuple[str, str]]:
+        """Headers that the view has set, and that no response of the host's has taken yet."""
+        return ()
+
+    def release_connections(self) -> None:
+        """A stream is about to idle on the request's thread, and must not hold a connection."""
+
+    def remember_user(self) -> None:
+        """The guards have run. A host may note who the user is before a handler changes that."""
+
+    def refuse_orm(self) -> None:
+        """From now on, fail any use of the app's ORM by code that runs outside its request."""
+
+    async def check(self, guard: Any, job: Job) -> None:
+        """Return if the guard lets this caller through. Else raise."""
+        raise Refusal(403, "This needs a logged-in user, and this connection has none.")
+
+    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+        """Run one handler as the host would run a view. `work` takes injected dependencies."""
+        if handler.dependencies:
+            raise ConfigurationError(
+                f"{handler.name} has FastAPI dependencies, which run only in a FastAPI app."
+            )
+        return work({})
+
+    def is_response(self, value: object, handler: Handler) -> bool:
+        """Whether a handler's return value is the host's response, and not data."""
+        return False
+
+    async def explain(self, outcome: object) -> McpError | None:
+        """Translate the host's exception or response, or return None for one it doesn't know."""
+        return None
+
+    # Who the caller is
+
+    @property
+    def user(self) -> Any:
+        identified = self._identified
+        if identified is not None and not isinstance(identified, _PLAIN_IDS):
+            return identified
+        # A bare id says less than the host's own user does.
+        own = self.host_user
+        return own if identified is None or is_logged_in(own) else identified
+
+    def identify_as(self, user: Any) -> None:
+        self._identified = user
+
+    def preload(self) -> None:
+        is_logged_in(self.host_user)
+
+    def identity(self) -> str:
+        """A name for the user that is the same on every worker. It is empty if none is known."""
+        if self._identity is None:
+            self._identity = _name_of(self._identified) or _name_of(self.host_user)
+        return self._identity
+
+    def is_known(self) -> bool:
+        """Whether something tells this caller's requests from everybody else's."""
+        return bool(self.identity() or self.credential)
+
+    def owner(self) -> str:
+        """Whom sessions, streams and signed state belong to: this caller at this mount."""
+        name = self.identity()
+        if not name and self.credential:
+            name = "\0" + _digest(self.credential)
+        return f"{len(self.mount_key)}:{self.mount_key}{name}"
+
+    def log_name(self) -> str | None:
+        """The user for a log. A bare string may be an API key, so only its digest is shown."""
+        name = self.identity()
+        user = self.host_user if self._identified is None else self._identified
+        if name and isinstance(user, str | tuple):
+            return "sha256:" + _digest(name)[:12]
+        return name or None
+
+    def http_error(self, status: int, detail: object, headers: Mapping[str, str]) -> McpError:
+        """Translate an HTTP status with which the host ended the request."""
+        text = readable(detail)
+        # A host that can tell gives an anonymous user object. None only means "unknown".
+        user = self.user
+        known = self.passed_guard or (None if user is None else is_logged_in(user))
+        if 300 <= status < 400:
+            status, text = (403 if known else 401), ""
+        elif status == 403 and known is False:
+            status, text = 401, ""
+        passed = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
+        if status == 401:
+            return Refusal(401, text or "Authentication required.", passed)
+        if status == 403:
+            return Refusal(403, text or "Permission denied.", passed)
+        if status == 404:
+            return NotFound(text or "Not found.")
+        phrase = next((known.phrase for known in HTTPStatus if known == status), "Error")
+        if status >= 500:
+            return Refusal(status, f"{status} {phrase}", passed)
+        return Refusal(status, text or f"{status} {phrase}", passed)
+
+    # Cookies, when events go out ahead of the response
+
+    def release_headers(self) -> bool:
+        """Return whether the response's head may go now, without waiting for a cookie."""
+        session = self.session
+        self.headers_sent = not self.holds_events and (session is None or not session.modified)
+        return self.headers_sent
+
+    def check_session(self) -> None:
+        """Fail the run if the head has gone, and a write to the session would be lost."""
+        session = self.session
+        if session is not None and session.modified and self.session_needs_cookie():
+            raise ToolError(
+                "The session changed after the response had started, and the change needs a "
+                "cookie. Write to it before reporting progress, or store sessions on the server."
+            )
+
+    # How the request ends
+
+    def fail(self, failure: Failure) -> None:
+        """Have the host treat this request as a view that failed. The first failure counts."""
+        if self.failure is None:
+            self.failure = failure
+        else:
+            failure.log()
+
+    def fail_late(self, failure: Failure) -> None:
+        """Something around the handler has failed, and that takes the place of the result."""
+        if self.failure is not None:
+            self.failure.log()
+        self.failure, self._late_error = failure, failure.error
+
+    def after_commit(self, deliver: Delivery) -> None:
+        """Keep a response back until the host has finished the request."""
+        self.waiting += (deliver,)
+
+    async def finish(self, error: McpError | None = None) -> None:
+        """The host has committed or rolled back. With `error`, it has failed at that."""
+        if self.failure is not None:
+            self.failure.log()  # Only now, so that the host's own report is the first.
+        waiting, self.waiting = self.waiting, ()
+        for deliver in waiting:
+            await deliver(error or self._late_error)
+
+
+def is_logged_in(user: Any) -> bool:
+    return user is not None and bool(getattr(user, "is_authenticated", True))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _name_of(user: Any) -> str:
+    if not is_logged_in(user):
+        return ""
+    if isinstance(user, _PLAIN_IDS):
+        return str(user)
+    if callable(getattr(user, "get_id", None)):
+        return str(user.get_id())
+    for name in _ID_NAMES:
+        try:
+            value = user.get(name) if isinstance(user, Mapping) else foreign.attribute(user, name)
+        except NotImplementedError:  # Starlette's BaseUser.identity
+            continue
+        if value is not None and value != "" and not callable(value):
+            return str(value)
+    raise ConfigurationError(
+        f"Cannot tell one {type(user).__name__} user from another. "
+        "Pass identify=, a function from the request to the user's id, when mounting."
+    )
+
+
+def readable(detail: object) -> str:
+    """Return an error's body as short text, or nothing if it is a web page."""
+    if isinstance(detail, bytes):
+        text = detail[:20_000].decode(errors="replace")
+        try:
+            detail = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            detail = text
+    if isinstance(detail, Mapping) and len(detail) == 1:
+        [(key, value)] = detail.items()
+        detail = value if key in ("detail", "error", "message", "msg") else detail
+    if isinstance(detail, Mapping | list):
+        detail = msgspec.json.encode(detail, enc_hook=str).decode()
+    text = "" if detail is None else str(detail).strip()
+    return "" if "</" in text or text.startswith("<") else text[:2000]

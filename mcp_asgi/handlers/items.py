@@ -1,0 +1,220 @@
+"""What a server offers: the part that tools, resources and prompts have in common."""
+
+import copy
+import difflib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from inspect import isawaitable
+from typing import Any, ClassVar, Literal, Self, TypedDict
+
+from mcp_asgi.handlers import foreign
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.guards import Guard, ResponseReturned
+from mcp_asgi.handlers.question_state import Unanswered
+from mcp_asgi.handlers.questions import Lookup
+from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.content import Icon
+from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope
+from mcp_asgi.protocol.jsonrpc import Argument, Json
+from mcp_asgi.runtime.job import Stopped
+
+Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
+Render = Callable[[Any], Json]
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+SCOPE = re.compile(r"[!#-\[\]-~]+")
+_PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
+
+
+class Options(TypedDict, total=False):
+    """What `tool`, `resource` and `prompt` all take."""
+
+    name: str
+    title: str
+    description: str
+    icons: Sequence[Icon]
+    meta: Json
+    guards: Sequence[Guard]
+    scopes: Sequence[str]
+    timeout: float
+
+
+class Item(ABC):
+    kind: Kind
+    key_field: ClassVar[str] = "name"
+    headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
+    middleware: tuple[list[Any], ...] = ()  # That of the servers which it was included from.
+
+    def __init__(self, listing: Json, options: Options) -> None:
+        self.listing = {key: value for key, value in listing.items() if value is not None}
+        self.guards = as_tuple(options.get("guards"))
+        self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
+        self.timeout = options.get("timeout")
+        if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
+            raise ValueError("scopes= takes a list of words without spaces or quotes")
+        self._encode()
+
+    def _encode(self) -> None:
+        self.key: str = self.listing[self.key_field]
+        self.encoded = jsonrpc.raw(self.listing)
+
+    def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
+        """Return the item as another server offers it."""
+        item = copy.copy(self)
+        item.listing = self.listing | {"name": prefix + self.listing["name"]}
+        item.guards = (*as_tuple(options.get("guards")), *self.guards)
+        item.scopes = (*as_tuple(options.get("scopes")), *self.scopes)
+        item.middleware = (middleware, *self.middleware)
+        item._encode()
+        return item
+
+    def at(self, names: frozenset[str]) -> "Item":
+        """Return the item as a mount with these path parameters offers it."""
+        return self
+
+    async def admit(self, call: Call) -> None:
+        """Raise unless the caller may use this item."""
+        for guard in self.guards:
+            await call.caller.check(guard, call.job)
+        self.check_scopes(call.caller.scopes)
+
+    def check_scopes(self, granted: frozenset[str]) -> None:
+        if not granted.issuperset(self.scopes):
+            raise InsufficientScope(self.scopes)
+
+    @abstractmethod
+    def run(self, call: Call) -> Awaitable[Json]: ...
+
+    async def complete(self, argument: Argument, call: Call) -> Json:
+        return {"completion": {"values": []}}
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return tuple(value) if isinstance(value, list | tuple | set | frozenset) else (value,)
+
+
+def as_prefix(prefix: str) -> str:
+    return prefix + "_" if prefix[-1:].isalnum() else prefix
+
+
+def check_options(options: Mapping[str, Any], allowed: Any) -> None:
+    """`allowed` is a TypedDict."""
+    for option in options.keys() - allowed.__optional_keys__:
+        nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
+        raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
+
+
+def describe(signature: Signature, options: Options) -> Json:
+    name = options.get("name") or signature.name.rpartition(".")[2]
+    title, description = options.get("title"), options.get("description", signature.description)
+    return {
+        "name": name,
+        "title": title and str(title),
+        "description": description and str(description),
+        "icons": options.get("icons"),
+        "_meta": options.get("meta"),
+    }
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} is not a valid name. Pass name= with up to 128 letters, digits, _ - or ."
+        )
+
+
+def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
+    """Run a handler inside whatever the host puts around a view, such as a transaction."""
+    call.has_run = True
+    return call.caller.around(signature, partial(_work, signature, call, arguments, render))
+
+
+async def _work(
+    signature: Signature, call: Call, arguments: Json, render: Render, dependencies: Json
+) -> Json:
+    caller = call.caller
+    if signature.is_decorated and signature.contexts:
+        # The decorator may log a user in, who would be unknown when an answer comes back.
+        with suppress(ConfigurationError):
+            caller.identity()
+    caller.output.acknowledge()
+    if signature.injects:
+        values = _injected(signature, call, arguments | dependencies)
+        if signature.questions:
+            values |= await _answers(signature, call, values)
+        first = (values.pop(signature.requests[0]),) if signature.request_first else ()
+        start = partial(signature.function, *first, **values)
+    else:
+        start = partial(signature.function, **arguments)
+    if signature.is_async:
+        result = start()
+    else:
+        result = await call.job.run_sync(partial(_on_thread, start, signature, call, render))
+    if type(result) is not dict:  # Also from a plain decorator around an `async def`.
+        result = _finish(await call.job.run_async(result), signature, call, render)
+    if caller.headers_sent:
+        caller.check_session()
+    return result  # type: ignore[no-any-return]
+
+
+def _on_thread(start: Callable[[], Any], signature: Signature, call: Call, render: Render) -> Any:
+    if call.job.cancelled:  # While it waited for a thread.
+        raise Stopped
+    value = start()
+    if type(value) not in _PLAIN and isawaitable(foreign.unproxied(value)):
+        return value
+    # Rendering may query a database, so it stays on the handler's thread.
+    return _finish(value, signature, call, render)
+
+
+def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Json:
+    if call.saw_cancellation:
+        raise Stopped  # It has returned early, with its work half done.
+    if call.question_state is not None and call.question_state.open:
+        raise Unanswered  # The handler swallowed the first.
+    if type(value) not in _PLAIN:
+        value = foreign.unproxied(value)
+        if call.caller.is_response(value, signature):
+            raise ResponseReturned(value)
+    return render(value)
+
+
+def _injected(signature: Signature, call: Call, arguments: Json) -> Json:
+    if signature.contexts:
+        arguments.update(dict.fromkeys(signature.contexts, Context(call)))
+    if signature.requests:
+        arguments.update(dict.fromkeys(signature.requests, call.caller.request))
+    return arguments
+
+
+async def _answers(signature: Signature, call: Call, values: Json) -> Json:
+    """Return the values of the parameters that ask, or end the run to get them."""
+    questions, answers = {}, {}
+    for name, question in signature.questions.items():
+        if (lookup := question.looks_up) is None:
+            questions[name] = question.filled(values)
+        elif (message := await _message(lookup, name, call, values)) is not None:
+            questions[name] = question.filled(values, message)
+        else:
+            answers[name] = copy.copy(lookup.unasked)
+    given = call.get_question_state().ask([*questions.values()])
+    return answers | dict(zip(questions, given, strict=True))
+
+
+async def _message(lookup: Lookup, name: str, call: Call, values: Json) -> str | None:
+    known = {"request": call.caller.request, "ctx": Context(call)} | values
+    message = await call.job.run(
+        partial(lookup.function, **{key: known[key] for key in lookup.names})
+    )
+    kept = call.get_question_state().kept
+    if message is not None:
+        kept[name] = str(message)
+    # A question that has been put stands, so a "no" counts even if the need for it has passed.
+    return kept.get(name)

@@ -1,0 +1,101 @@
+"""The host interface: all of the core that an adapter needs, beside the names in `mcp_asgi`.
+
+An adapter subclasses `Caller` to say who calls, and an `Exchange` to say what was sent. It adds
+the routes of an `Endpoint` to its app, and runs that inside a view. docs/adapters.md builds one.
+"""
+
+from mcp_asgi.handlers.caller import Caller, is_logged_in
+from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished
+from mcp_asgi.handlers.guards import Passed, decorate, require_passed
+from mcp_asgi.handlers.handler import Handler
+from mcp_asgi.handlers.outside import OrmRefused, is_included_handler
+from mcp_asgi.handlers.translation import explain
+from mcp_asgi.http.asgi import AsgiExchange, read_body, split_path
+from mcp_asgi.http.asgi_wrapper import (
+    AsgiApp,
+    AsgiWrapper,
+    Receive,
+    Scope,
+    Send,
+    decoded,
+    send_whole,
+    start_message,
+)
+from mcp_asgi.http.endpoint import METHODS, Endpoint
+from mcp_asgi.http.exchange import WRAPPER, Disconnected, Exchange, Replaced, TooLarge
+from mcp_asgi.http.mount import Auth, MountOptions
+from mcp_asgi.http.wsgi import WsgiExchange, before_guards, guarded_reply, handle
+from mcp_asgi.http.wsgi_bodies import Environ, StartResponse, StreamBody, WsgiApp
+from mcp_asgi.http.wsgi_wrapper import call_wrapped
+from mcp_asgi.protocol.headers import exceeds
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.protocol.replies import Chunks, Reply
+from mcp_asgi.runtime import timers
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.runtime.pools import pool
+from mcp_asgi.runtime.waiting import Signal, in_thread, run_blocking
+from mcp_asgi.server.server import AnyServer, state_of
+from mcp_asgi.stdio.hosted import choose_server, named, on_threads
+from mcp_asgi.stdio.pipes import take_over
+
+__all__ = [
+    "METHODS",
+    "WRAPPER",
+    "AnyServer",
+    "AsgiApp",
+    "AsgiExchange",
+    "AsgiWrapper",
+    "Auth",
+    "Caller",
+    "Chunks",
+    "Disconnected",
+    "Endpoint",
+    "Environ",
+    "Exchange",
+    "Failure",
+    "Handler",
+    "Job",
+    "Json",
+    "MountOptions",
+    "OrmRefused",
+    "Passed",
+    "Receive",
+    "Replaced",
+    "Reply",
+    "Scope",
+    "Send",
+    "Signal",
+    "StartResponse",
+    "StreamBody",
+    "TooLarge",
+    "Unexpected",
+    "Unfinished",
+    "WsgiApp",
+    "WsgiExchange",
+    "before_guards",
+    "call_wrapped",
+    "choose_server",
+    "decoded",
+    "decorate",
+    "exceeds",
+    "explain",
+    "get_logger",
+    "guarded_reply",
+    "handle",
+    "in_thread",
+    "is_included_handler",
+    "is_logged_in",
+    "named",
+    "on_threads",
+    "pool",
+    "read_body",
+    "require_passed",
+    "run_blocking",
+    "send_whole",
+    "split_path",
+    "start_message",
+    "state_of",
+    "take_over",
+    "timers",
+]

@@ -1,0 +1,191 @@
+"""A mounted server: what every HTTP request goes through, whatever the host.
+
+An adapter calls `check_origin`, then `log_in`, then `handle` inside the host's guards. If those do
+not let the request through, it calls `refuse`. If the caller has a `failure` after `handle`, the
+adapter makes its host see a view that failed.
+"""
+
+import logging
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from mcp_asgi.handlers.failures import Failure
+from mcp_asgi.handlers.guards import ResponseReturned
+from mcp_asgi.handlers.translation import explain, translate
+from mcp_asgi.http import legacy_sse, origins, streamable
+from mcp_asgi.http.exchange import Exchange, TooLarge
+from mcp_asgi.http.mount import Mount, base_path
+from mcp_asgi.protocol import headers, jsonrpc
+from mcp_asgi.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    InsufficientScope,
+    McpError,
+    NotFound,
+    Refusal,
+)
+from mcp_asgi.protocol.jsonrpc import RequestId
+from mcp_asgi.protocol.replies import EVENTS, JSON, TEXT, Reply, frame
+from mcp_asgi.protocol.versions import STATELESS
+from mcp_asgi.runtime.job import NO_OUTPUT, Job
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.server import logs
+from mcp_asgi.server.routes import Route
+
+logger = get_logger()
+
+METHODS = ("GET", "HEAD", "POST", "DELETE", "OPTIONS")
+_ABOUT = b"This is an MCP (Model Context Protocol) endpoint. Give its URL to an MCP client.\n"
+
+
+class Endpoint(Mount):
+    def check_origin(self, exchange: Exchange) -> Reply | None:
+        """Answer what comes before any login: foreign origins and preflights."""
+        origin = exchange.headers.get("origin")
+        if (route := self._extension_routes.get(exchange.route)) and route.public:
+            exchange.cors = {"Access-Control-Allow-Origin": "*"}
+        elif origin is not None:
+            try:
+                exchange.cors = origins.admit(exchange, origin, self._origins)
+            except Refusal as refusal:
+                return self._failure(exchange, None, refusal)
+        return origins.preflight(exchange) if exchange.method == "OPTIONS" else None
+
+    async def log_in(self, exchange: Exchange) -> Reply | None:
+        """Answer a public route or a bad token. Return None if the request may go on."""
+        route = self._extension_routes.get(exchange.route)
+        try:
+            if route is not None and route.public:
+                reply = await self._serve_route(route, exchange)
+                return replace(reply, headers=reply.headers | exchange.cors)
+            if self.login is not None:
+                await self.login.log_in(exchange)
+        except Exception as problem:
+            return await self.refuse(exchange, problem)
+        return None
+
+    async def refuse(self, exchange: Exchange, outcome: object) -> Reply:
+        """Translate the exception or the response with which a guard stopped the request."""
+        problem = outcome if isinstance(outcome, BaseException) else ResponseReturned(outcome)
+        error = await explain(exchange.caller, problem, "a guard")
+        if error.status == 200:
+            statuses = {True: 404, False: 500 if error.code == INTERNAL_ERROR else 403}
+            error = Refusal(statuses[isinstance(error, NotFound)], error.message)
+        return self._failure(exchange, None, error)
+
+    async def handle(self, exchange: Exchange) -> Reply:
+        exchange.reached = True
+        caller, message = exchange.caller, None
+        caller.output, caller.passed_guard = exchange, self._is_guarded
+        caller.credential = exchange.headers.get("authorization")
+        host = exchange.headers.get("host")
+        caller.mount_key = _mount_key(self.server.name, host, exchange.path, exchange.route)
+        try:
+            if self._identify is not None:
+                caller.identify_as(await Job(caller).run(self._identify, caller.request))
+            if self._is_guarded:
+                caller.remember_user()
+            route = self._extension_routes.get(exchange.route)
+            if route is None and exchange.method == "POST":
+                self._check_post(exchange)
+                message = jsonrpc.parse(await exchange.read(self.max_body_size))
+                exchange.message = None if isinstance(message, list) else message
+                if logger.isEnabledFor(logging.DEBUG):
+                    logs.log_messages("Received", message)
+            if self._rate_limit is not None and (cost := _cost(message)):
+                await self._rate_limit.hit(exchange, cost)
+            if route is not None:
+                reply = await self._serve_route(route, exchange)
+            elif message is None:
+                reply = await self._without_body(exchange)
+            elif exchange.route == "messages":
+                reply = await legacy_sse.post(self, exchange, message)
+            else:
+                reply = await streamable.post(self, exchange, message)
+        except Exception as problem:
+            error = await translate(caller, problem, "a request")
+            if error is not problem:  # Otherwise it is one of our own, and has been dealt with.
+                caller.fail(Failure.of(problem, error))
+            id = None if exchange.message is None else exchange.message.reply_id
+            reply = self._failure(exchange, id, error)
+        finally:
+            caller.output = NO_OUTPUT  # This breaks a cycle, so that the request is freed at once.
+        return exchange.set_reply(reply)
+
+    async def _serve_route(self, route: Route, exchange: Exchange) -> Reply:
+        if exchange.method not in route.methods:
+            allowed = ", ".join(route.methods)
+            raise McpError(
+                INVALID_REQUEST, f"Use {allowed}.", status=405, headers={"Allow": allowed}
+            )
+        body = await exchange.read(self.max_body_size) if exchange.method == "POST" else b""
+        reply: Reply = await Job(exchange.caller).run(route.view, exchange, body)
+        return replace(reply)  # A copy, because a view may return the same object every time.
+
+    def _check_post(self, exchange: Exchange) -> None:
+        get = exchange.headers.get
+        if exchange.route == "sse":  # Clients that try this first fall back on a 405.
+            raise McpError(INVALID_REQUEST, "Use GET here.", status=405, headers={"Allow": "GET"})
+        if not headers.is_json(get("content-type")):
+            raise McpError(INVALID_REQUEST, "Content-Type must be application/json.", status=415)
+        exchange.takes_json, exchange.takes_events = headers.accepted(get("accept"))
+        if not (exchange.takes_json or exchange.takes_events or exchange.route):
+            reason = "Accept must allow application/json or text/event-stream."
+            raise McpError(INVALID_REQUEST, reason, status=406)
+        if headers.exceeds(get("content-length"), self.max_body_size):
+            raise TooLarge(self.max_body_size)
+
+    async def _without_body(self, exchange: Exchange) -> Reply:
+        get, route = exchange.headers.get, exchange.route
+        accept = get("accept") or ""
+        if route == "messages" or exchange.method not in METHODS:
+            raise streamable.not_allowed("Use POST here.")
+        if exchange.method == "DELETE":
+            return await streamable.delete(self, exchange)
+        if exchange.method == "HEAD":
+            return Reply(200, TEXT)
+        in_session = not route and get("mcp-session-id") is not None
+        expected = (route or in_session) and "text/html" not in accept
+        if expected and not headers.accepted(accept)[1]:
+            raise streamable.not_allowed("A GET needs Accept: text/event-stream.")
+        if not expected and "text/event-stream" not in accept:
+            return Reply(200, TEXT, _ABOUT)
+        # An old client that was given the endpoint's own URL sends neither of these headers.
+        modern = in_session or (not route and (get("mcp-protocol-version") or "") >= STATELESS)
+        if self._legacy_sse and not modern:
+            return await legacy_sse.connect(self, exchange)
+        return await streamable.get(self, exchange)
+
+    def _failure(self, exchange: Exchange, id: RequestId | None, error: McpError) -> Reply:
+        body = jsonrpc.failure(id, error)
+        if exchange.head is not None:
+            is_stream = exchange.head.status == 200
+            return Reply(200, EVENTS, frame(body)) if is_stream else Reply(202, {})
+        extra = error.headers | exchange.cors
+        if error.status == 401 or isinstance(error, InsufficientScope):
+            extra |= self._challenge(exchange, error)
+        if error.status == 200 and id is not None:
+            reply = exchange.reply_with(body)
+            return Reply(200, reply.headers | extra, reply.body)
+        status = 500 if error.status == 200 else error.status
+        if exchange.method == "GET" and "text/html" in (exchange.headers.get("accept") or ""):
+            return Reply(status, TEXT | extra, _ABOUT + jsonrpc.printable(error.message).encode())
+        return Reply(status, JSON | extra, body)
+
+    def _challenge(self, exchange: Exchange, error: McpError) -> dict[str, str]:
+        if self.login is not None:
+            return {"WWW-Authenticate": self.login.challenge(exchange, error)}
+        return {"WWW-Authenticate": error.headers.get("WWW-Authenticate", 'Bearer realm="mcp"')}
+
+
+@lru_cache(256)
+def _mount_key(server: str, host: str | None, path: str, route: str) -> str:
+    return f"{server} {origins.hostname(host or '')} {base_path(path, route)}"
+
+
+def _cost(message: jsonrpc.RpcMessage | list[jsonrpc.RpcMessage] | None) -> int:
+    """Answers and cancellations are free: refusing them would only strand a call."""
+    if isinstance(message, list):
+        return max(1, len(message))
+    return int(message is None or message.is_request)

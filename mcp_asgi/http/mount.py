@@ -1,0 +1,147 @@
+"""A server at a URL: its options, its routes and its streams."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypedDict
+
+from mcp_asgi.handlers.guards import Guard
+from mcp_asgi.handlers.items import as_tuple
+from mcp_asgi.http import origins
+from mcp_asgi.http.exchange import Exchange
+from mcp_asgi.http.open_streams import streams
+from mcp_asgi.protocol.errors import ConfigurationError, McpError
+from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
+from mcp_asgi.server.extension import Extension
+from mcp_asgi.server.routes import Route
+from mcp_asgi.server.server import AnyServer, as_server, state_of
+from mcp_asgi.server.streams import StandingStream
+
+
+class MountOptions(TypedDict, total=False):
+    """What every mount function takes.
+
+    Attributes:
+        name: The route's name. By default it is made from the path: "mcp" for "/mcp".
+        allowed_origins: Web pages on these origins may call, as in "https://app.example".
+        identify: A function from the request to the user, or to their id, for home-made logins.
+        max_body_size: In bytes. The default is 4 MiB.
+        rate_limit: Requests per caller, as in "600/minute".
+        min_version: The oldest protocol version to serve.
+        legacy_sse: False turns off the HTTP+SSE transport.
+        max_streams: Standing streams per process. The default is 10,000.
+        stream_lifetime: Seconds until a client must authenticate again. The default is 900.
+    """
+
+    name: str
+    allowed_origins: Sequence[str]
+    identify: Callable[[Any], object]
+    max_body_size: int
+    rate_limit: str
+    min_version: str
+    legacy_sse: bool
+    max_streams: int
+    stream_lifetime: float
+
+
+class TokenLogin(Extension, ABC):
+    """A guard that the core runs itself, before the host's. `OAuth` is one.
+
+    Its routes go on the mount that it guards.
+    """
+
+    @abstractmethod
+    async def log_in(self, exchange: Exchange) -> None: ...
+
+    @abstractmethod
+    def challenge(self, exchange: Exchange, error: McpError) -> str:
+        """Return the `WWW-Authenticate` header."""
+
+
+Auth = Guard | TokenLogin | Sequence[Guard | TokenLogin] | None
+
+
+class Mount:
+    def __init__(self, server: AnyServer, path: str, auth: Auth, options: MountOptions) -> None:
+        for unknown in options.keys() - MountOptions.__optional_keys__:
+            known = ", ".join(MountOptions.__annotations__)
+            raise ConfigurationError(f"{unknown}= is not an option of a mount. These are: {known}.")
+        if not isinstance(path, str):
+            raise ConfigurationError(f"The path must be a string such as '/mcp', not {path!r}.")
+        self.mcp = as_server(server)
+        self.server = state_of(self.mcp)
+        self.server.mounted = True
+        self.server.check()
+        self.path = ("/" + path.strip("/")).rstrip("/")
+        self.name = options.get("name") or "_".join(re.findall(r"(\w+)(?![\w:])", path)) or "mcp"
+        self.guards = [each for each in as_tuple(auth) if not isinstance(each, TokenLogin)]
+        self.login = next((each for each in as_tuple(auth) if isinstance(each, TokenLogin)), None)
+        if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
+            raise ConfigurationError("auth= takes one OAuth guard at most.")
+        self._extension_routes = self._collect_routes()
+        self._is_guarded = bool(self.guards or self.login)
+        oldest = options.get("min_version", OLDEST)
+        if oldest not in VERSIONS:
+            raise ConfigurationError(f"min_version= must be one of {', '.join(VERSIONS)}.")
+        self.versions = tuple(version for version in VERSIONS if version >= oldest)
+        self.max_body_size = options.get("max_body_size", 4 * 2**20)
+        self._legacy_sse = options.get("legacy_sse", True) and oldest < STATELESS
+        self._origins = origins.checked(options.get("allowed_origins", ()))
+        self._identify = options.get("identify")
+        self._max_streams = options.get("max_streams", 10_000)
+        self._lifetime = options.get("stream_lifetime", 900)
+        self._rate_limit = None
+        if "rate_limit" in options:
+            from mcp_asgi.http.ratelimit import RateLimit  # Slow to import.
+
+            self._rate_limit = RateLimit(options["rate_limit"], self.server, self.path)
+
+    def _collect_routes(self) -> dict[str, Route]:
+        found: dict[str, Route] = {}
+        for route in (*self.server.routes, *(self.login.routes() if self.login else ())):
+            if route.name in ("", "sse", "messages", *found):
+                raise ConfigurationError(f"The route name {route.name!r} is taken.")
+            found[route.name] = route
+        return found
+
+    def routes(self) -> list[tuple[str, str, str]]:
+        """The path, the `route` for its exchanges, and the name of each route to add."""
+        found = [(self.path or "/", "", self.name)]
+        if self.path:
+            found.append((self.path + "/", "", f"{self.name}_slash"))
+        for route in ("sse", "messages") if self._legacy_sse else ():
+            found.append((f"{self.path}/{route}", route, f"{self.name}_{route}"))
+            found.append((f"{self.path}/{route}/", route, f"{self.name}_{route}_slash"))
+        for name, added in self._extension_routes.items():
+            path = added.path + self.path if added.at_root else self.path + added.path
+            # A mount at the root gives a well-known URL's two forms the same path.
+            if all(path != taken for taken, _, _ in found):
+                found.append((path, name, f"{self.name}_{name}"))
+        return found
+
+    def base(self, exchange: Exchange) -> str:
+        """The endpoint's path as this request reached it. It never reads as a URL's host."""
+        return base_path(exchange.path, exchange.route)
+
+    def open_stream(self, exchange: Exchange, for_call: bool = False) -> StandingStream:
+        lifetime = self._lifetime
+        if not for_call:  # A call that was let in may end.
+            lifetime = min(lifetime, max(1, exchange.expires_at - time.time()))
+        return streams.open(exchange, lifetime, self._max_streams, for_call)
+
+    @contextmanager
+    def opening_stream(self, exchange: Exchange) -> Iterator[StandingStream]:
+        stream = self.open_stream(exchange)
+        try:
+            yield stream
+        except BaseException:
+            streams.release(stream)
+            raise
+
+
+def base_path(path: str, route: str) -> str:
+    path = path.rstrip("/")
+    path = path.removesuffix("/" + route) if route else path
+    return "/" + path.lstrip("/") if path else ""

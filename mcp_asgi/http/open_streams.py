@@ -1,0 +1,141 @@
+"""Standing streams: how many may be open, for how long, and their end at shutdown."""
+
+import asyncio
+import socket
+import threading
+import time
+import weakref
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from mcp_asgi.http import servers, shutdown
+from mcp_asgi.http.exchange import Exchange
+from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.protocol.replies import HEARTBEAT, Chunks
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.runtime.threads import Daemon
+from mcp_asgi.runtime.waiting import soon, waits_block
+from mcp_asgi.server import telemetry
+from mcp_asgi.server.streams import StandingStream
+
+logger = get_logger()
+
+_PATROL_SECONDS = 0.5
+_WARN_EVERY_SECONDS = 60
+
+
+class NoRoom(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("This server cannot hold another stream open. Try again later.")
+
+
+class _Streams:
+    """This process's open streams. Held weakly: a response that is never read frees its place."""
+
+    def __init__(self) -> None:
+        self._open: set[weakref.ref[StandingStream]] = set()
+        self._on_threads: set[weakref.ref[StandingStream]] = set()
+        self._lock = threading.Lock()
+        self._daemon = Daemon("streams", self._patrol)
+        self._warned = float("-inf")
+
+    def open(
+        self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False
+    ) -> StandingStream:
+        threads = None if exchange.environ is None else servers.threads(exchange.environ)
+        stream = StandingStream(lifetime, on_thread=threads is not None)
+        if threads is not None and len(self._on_threads) >= _share(threads, for_call):
+            self._release_abandoned()
+        with self._lock:
+            first = not self._open
+            full = len(self._open) >= cap
+            starving = threads is not None and len(self._on_threads) >= _share(threads, for_call)
+            if not full and not starving:
+                self._open.add(reference := weakref.ref(stream, self._forget))
+                if threads is not None:
+                    self._on_threads.add(reference)
+        if full or starving:
+            self._explain(threads if starving else None)
+            raise NoRoom
+        if exchange.environ is not None:
+            stream.writer = servers.socket_of(exchange.environ)
+            stream.check_client = exchange.poll_disconnect
+        if for_call:  # A call's own stream is sent in the same way as its earlier events.
+            exchange.supervises_streams = False
+        stream.supervised = exchange.supervises_streams
+        exchange.when_gone(stream.leave)
+        if first:
+            self._daemon.wake()
+        return stream
+
+    def _release_abandoned(self) -> None:
+        """On WSGI a stream notices that its client has gone only two heartbeats later."""
+        for stream in filter(None, [reference() for reference in list(self._on_threads)]):
+            stream.check_client()
+            if stream.gone:
+                self.release(stream)
+
+    def release(self, stream: StandingStream) -> None:
+        self._forget(weakref.ref(stream))
+
+    def _forget(self, reference: "weakref.ref[StandingStream]") -> None:
+        self._open.discard(reference)
+        self._on_threads.discard(reference)
+
+    def _explain(self, threads: int | None) -> None:
+        if time.monotonic() < self._warned + _WARN_EVERY_SECONDS:
+            return
+        self._warned = time.monotonic()
+        if threads is None:
+            logger.warning("Refused a stream. To allow more, raise the mount's max_streams=.")
+        else:
+            logger.warning(
+                "Refused a stream: each holds a thread, and this WSGI worker has %d. To allow "
+                "more, add threads (gunicorn --threads), use gevent, or use an ASGI server.",
+                threads,
+            )
+
+    async def run(self, stream: StandingStream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
+        shutdown.listen()
+        if not waits_block.get() and not stream.supervised:
+            stream.writer = asyncio.current_task()
+        logger.debug("Stream opened; %d are open", len(self._open))
+        try:
+            with telemetry.counting_stream():
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        stream.writing_since = time.monotonic()
+                        if chunk or not stream.supervised:
+                            yield chunk or HEARTBEAT
+                        stream.writing_since = None
+        finally:
+            self.release(stream)
+            logger.debug("Stream closed; %d are open", len(self._open))
+
+    def _patrol(self) -> float | None:
+        stopping = shutdown.has_begun()
+        for stream in filter(None, [reference() for reference in list(self._open)]):
+            if stream.writer is not None and stream.stalled:
+                logger.warning("Cut off a stream whose client has stopped reading")
+                _interrupt(stream.writer)
+                self.release(stream)  # A host may leave its generator to the collector.
+            elif stopping and not stream.stopping:
+                stream.stopping = True
+                stream.signal.set()
+        return _PATROL_SECONDS if self._open else None
+
+
+def _interrupt(writer: asyncio.Task[object] | socket.socket) -> None:
+    if isinstance(writer, asyncio.Task):
+        soon(writer.get_loop(), writer.cancel)
+    else:
+        with suppress(OSError):
+            writer.shutdown(socket.SHUT_RDWR)
+
+
+def _share(threads: int, for_call: bool) -> int:
+    """Half the threads, and never all. A call that awaits an answer may go past the half."""
+    return min(threads - 1, max(2, threads * 3 // 4 if for_call else threads // 2))
+
+
+streams = _Streams()

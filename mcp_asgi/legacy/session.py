@@ -1,0 +1,360 @@
+"""The session layer: older protocol revisions, as a translation of the stateless core.
+
+Nothing here waits for a client. When a call needs an answer, the call is stored, and the
+request that brings the answer runs it again, as its own user, on whichever worker it reaches.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from mcp_asgi.backplane.base import BackplaneError, Record
+from mcp_asgi.handlers import questions
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.caller import Caller
+from mcp_asgi.handlers.failures import error_response
+from mcp_asgi.legacy import session_ids
+from mcp_asgi.legacy.call_log import CallLogWriter, CallRef, question_id
+from mcp_asgi.legacy.session_ids import RECORD_SECONDS, Handshake, Session
+from mcp_asgi.protocol import jsonrpc, versions
+from mcp_asgi.protocol.errors import (
+    CANCELLED,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    McpError,
+    ToolError,
+    quoted,
+)
+from mcp_asgi.protocol.jsonrpc import Json, Params, RequestId, RpcMessage
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.server import dispatch, subscriptions
+from mcp_asgi.server.dispatch import required
+from mcp_asgi.server.state import ServerState
+
+logger = get_logger()
+
+_CANCEL_SECONDS = 10
+_NOT_RUN = ToolError("Not run, because an earlier call in the batch failed. Send it by itself.")
+_UNDONE = ToolError("This call ran, but a later one in the batch failed, which may have undone it.")
+_STATELESS_ONLY = ("server/discover", "subscriptions/listen")
+
+
+class StoredCall(Struct):
+    """A call that waits for its client. A round's questions are put one after another."""
+
+    ref: CallRef = msgspec.field(name="address")  # Its name in version 1 of the backplane.
+    params: bytes
+    state: str
+    questions: dict[str, Json]
+    answers: dict[str, Json] = {}
+    reported: float = float("-inf")
+
+
+class UnknownHere(McpError):
+    """A request about a stream or a question that this backplane has never heard of."""
+
+    def __init__(self, server: ServerState, what: str, status: int = 410) -> None:
+        super().__init__(INVALID_REQUEST, f"That {what} is over, or unknown here.", status=status)
+        if server.backplane is None:
+            logger.warning(
+                "A client named an unknown %s. It may be over. If this app runs on several "
+                "machines or containers, give them one backplane: Server(backplane='redis://...').",
+                what,
+            )
+
+
+class LegacySession(Struct):
+    """One session's messages, as one request sees them."""
+
+    server: ServerState
+    caller: Caller
+    session: Session
+    record: Record
+    offered: Sequence[str]
+    # If so, a cancelled call gets no response. A stream of its own needs one, to end on.
+    shares_stream: bool = False
+    writer: CallLogWriter | None = None  # Without one, a call can neither emit nor ask.
+    negotiated: Handshake | None = None  # What `initialize` came to.
+
+    # Requests
+
+    async def request(self, message: RpcMessage, resumed: StoredCall | None = None) -> bytes | None:
+        """Return the response, or None if a question went out in its place. Raise McpError.
+
+        `resumed` is given if the request runs again, with the answers to its questions.
+        """
+        id, method, params = message.id, message.method, message.params
+        call = Call(
+            self.caller,
+            self.server,
+            id,
+            method,
+            params,
+            self.session.version,
+            message.source,
+            job=Job(self.caller),
+        )
+        call.session = self.session.key
+        if resumed is not None:
+            call.resumed, call.reported = True, resumed.reported
+        if self.writer is not None:
+            call.emit, call.capabilities = self.writer.emit, self.session.capabilities
+            call.log_level = self.record.get("level", b"info").decode()
+        elif extensions := self.session.capabilities.get("extensions"):
+            call.capabilities = {"extensions": extensions}  # No question could reach the client.
+        self.began(call)
+        own = _METHODS.get(method)
+        result = await dispatch.dispatch(self.server, call, partial(own, self) if own else None)
+        if result.pop("resultType", None) == "input_required":
+            assert self.writer is not None
+            state, asked = result["requestState"], result["inputRequests"]
+            again = jsonrpc.raw_params(message.source)
+            waiting = StoredCall(self.writer.ref, again, state, asked, reported=call.reported)
+            await self._ask(waiting, self.writer)
+            return None
+        result.pop("ttlMs", None)
+        result.pop("cacheScope", None)
+        return jsonrpc.response(id, result)
+
+    def began(self, call: Call) -> None:
+        if self.session.key:
+            call.tick = self._tick
+
+    def _tick(self, call: Call) -> None:
+        if (writer := self.writer) is not None:
+            writer.beat()
+        hub = self.server.hub
+        with suppress(BackplaneError):
+            key = self._key(call.id)
+            if "cancelled" in hub.get_cached_blocking(key) and hub.backplane.take(key, "cancelled"):
+                call.job.cancel()
+
+    def _key(self, id: RequestId | None) -> str:
+        return f"{self.session.key}/{_short(id)}"
+
+    async def deliver(self, message: RpcMessage) -> None:
+        """Run a request whose response, too, goes to the writer."""
+        await self._finish(self.request(message))
+
+    async def _finish(self, run: Awaitable[bytes | None]) -> None:
+        assert self.writer is not None
+        writer = self.writer
+        try:
+            response = await run
+        except McpError as error:
+            response = error_response(writer.ref.id, writer.ref.method, error)
+            if error.code == CANCELLED and self.shares_stream:
+                response = b""
+        if response is None:
+            await self.server.hub.written()
+        else:
+            writer.finish_after_commit(self.caller, response)
+
+    async def batch(self, messages: list[RpcMessage]) -> bytes | None:
+        """Serve a batch in order. Its calls have no writer, so they cannot ask questions."""
+        check_batch(messages, self.session.version)
+        self.caller.runs_more = True
+        responses: list[bytes] = []
+        kept: dict[int, RpcMessage] = {}  # The tool calls that have succeeded, by their places.
+        for message in messages:
+            try:
+                responses.append(await self._in_batch(message) or b"")
+                if message.method == "tools/call" and not self._has_failed():
+                    kept[len(responses) - 1] = message
+            except McpError as error:
+                if message.is_request or (error.status == 400 and error.code == INVALID_REQUEST):
+                    responses.append(jsonrpc.failure(message.reply_id, error))
+                elif not any(each.is_request for each in messages) and not self.shares_stream:
+                    raise
+        for place, message in kept.items() if self._has_failed() else ():
+            if message.is_request:
+                responses[place] = error_response(message.id, message.method, _UNDONE)
+        return b"[%b]" % b",".join(filter(None, responses)) if any(responses) else None
+
+    async def _in_batch(self, message: RpcMessage) -> bytes | None:
+        self.writer = None
+        jsonrpc.check(message)
+        if message.method == "initialize":
+            raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+        if message.is_request and message.method == "tools/call" and self._has_failed():
+            return error_response(message.id, message.method, _NOT_RUN)
+        if message.is_request:
+            return await self.request(message)
+        if message.method is UNSET:
+            await self.resume(await self.claim(message), message)
+        else:
+            await self.notification(message)
+        return None
+
+    def _has_failed(self) -> bool:
+        """A batch is one request to the host, whose hooks commit all of it or none."""
+        return self.caller.has_hooks and self.caller.failure is not None
+
+    # Questions
+
+    async def _ask(self, waiting: StoredCall, writer: CallLogWriter) -> None:
+        request = next(iter(waiting.questions.values()))
+        place = (self._key(waiting.ref.id), secrets.token_hex(8))
+        id = question_id(place)
+        seconds = self.server.question_timeout
+        # It is stored as it will be once the question has been sent.
+        after = replace(waiting.ref, count=waiting.ref.count + 1)
+        stored = msgspec.msgpack.encode(replace(waiting, ref=after))
+        await self.server.hub.put(*place, stored, seconds + _CANCEL_SECONDS)
+        params = questions.for_sessions(request, self.session.version, id)
+        writer.ask(jsonrpc.request(id, request["method"], params), seconds, place)
+
+    async def claim(self, answer: RpcMessage) -> StoredCall:
+        """Take the call that a response belongs to. Only one request ever gets it."""
+        short, _, field = str(answer.id)[:100].partition("-")
+        known = self.session.key and short.isalnum() and field.isalnum() and field != "cancelled"
+        stored = known and await self.server.hub.take(f"{self.session.key}/{short}", field)
+        if not stored:
+            raise UnknownHere(self.server, "question")
+        waiting = msgspec.msgpack.decode(stored, type=StoredCall)
+        self.writer = self.writer_for(waiting.ref)
+        self.writer.start()
+        return waiting
+
+    def writer_for(self, ref: CallRef) -> CallLogWriter:
+        return CallLogWriter(self.server.hub, ref)
+
+    async def resume(self, waiting: StoredCall, answer: RpcMessage) -> None:
+        await self._finish(self._go_on(waiting, answer))
+
+    async def _go_on(self, waiting: StoredCall, answer: RpcMessage) -> bytes | None:
+        assert self.writer is not None and waiting.ref.id is not None
+        key = next(iter(waiting.questions))
+        del waiting.questions[key]
+        result = waiting.answers[key] = _result_of(answer)
+        if waiting.questions and result.get("action", "accept") == "accept":
+            await self._ask(waiting, self.writer)
+            return None
+        params = jsonrpc.read_params(waiting.params, waiting.ref.method)
+        params.request_state, params.input_responses = waiting.state, waiting.answers
+        again = RpcMessage("2.0", waiting.ref.id, waiting.ref.method, params)
+        again.source = b'{"params":%b}' % waiting.params
+        return await self.request(again, waiting)
+
+    # Notifications
+
+    async def notification(self, message: RpcMessage) -> None:
+        if message.method != "notifications/cancelled" or not self.session.key:
+            return
+        hub, key = self.server.hub, self._key(message.params.request_id)
+        for field in (await hub.get(key)).keys() - {"cancelled"}:
+            if stored := await hub.take(key, field):
+                self.writer = self.writer_for(msgspec.msgpack.decode(stored, type=StoredCall).ref)
+                await self._finish(_cancelled())
+                return
+        await hub.put(key, "cancelled", b"1", _CANCEL_SECONDS)
+
+    # Methods that the stateless protocol does not have
+
+    async def _initialize(self, call: Call) -> Json:
+        self.negotiated = session_ids.negotiate(call.params, self.offered)
+        introduction = dispatch.introduction(self.server)
+        return {
+            "protocolVersion": self.negotiated.version,
+            "serverInfo": self.server.info,
+        } | introduction
+
+    async def _ping(self, call: Call) -> Json:
+        return {}
+
+    async def _set_level(self, call: Call) -> Json:
+        level = required(call.params.level, "level")
+        if level not in versions.LOG_LEVELS:
+            raise McpError(INVALID_PARAMS, f"Unknown log level: {quoted(level)}")
+        return await self._remember("level", level.encode())
+
+    async def _subscribe(self, call: Call) -> Json:
+        uri = required(call.params.uri, "uri")
+        subscriptions.check_subscriptions({uri, *self._subscriptions()})
+        await dispatch.admit_subscription(self.server, uri, call)
+        await self.server.catalog.sources.watch([uri], call)
+        return await self._remember(subscriptions.SUBSCRIBED + uri, b"1")
+
+    def _subscriptions(self) -> list[str]:
+        fields = (name for name in self.record if name.startswith(subscriptions.SUBSCRIBED))
+        return [name.removeprefix(subscriptions.SUBSCRIBED) for name in fields]
+
+    async def renew_subscriptions(self) -> None:
+        """Tell the gateway's upstreams again, since the worker that told them may be gone."""
+        sources, session = self.server.catalog.sources, self.session
+        if sources.offers and (uris := self._subscriptions()):
+            call = Call(
+                self.caller,
+                self.server,
+                0,
+                "resources/subscribe",
+                Params(),
+                session.version,
+                job=Job(self.caller),
+            )
+            call.session, call.capabilities = session.key, session.capabilities
+            await sources.watch(uris, call)
+
+    async def _unsubscribe(self, call: Call) -> Json:
+        field = subscriptions.SUBSCRIBED + required(call.params.uri, "uri")
+        await self.server.hub.take(self._own_key(), field)
+        await self.server.hub.settle()
+        return {}
+
+    async def _not_found(self, call: Call) -> Json:
+        raise McpError(METHOD_NOT_FOUND, f"{call.method} needs protocol {versions.STATELESS}.")
+
+    async def _remember(self, field: str, value: bytes) -> Json:
+        await self.server.hub.put(self._own_key(), field, value, RECORD_SECONDS)
+        await self.server.hub.settle()
+        return {}
+
+    def _own_key(self) -> str:
+        if not self.session.key:
+            raise McpError(INVALID_REQUEST, "This needs a session. Initialize first.")
+        return self.session.key
+
+
+_METHODS = {
+    "initialize": LegacySession._initialize,
+    "ping": LegacySession._ping,
+    "logging/setLevel": LegacySession._set_level,
+    "resources/subscribe": LegacySession._subscribe,
+    "resources/unsubscribe": LegacySession._unsubscribe,
+} | dict.fromkeys(_STATELESS_ONLY, LegacySession._not_found)
+
+
+def check_batch(messages: list[RpcMessage], version: str) -> None:
+    if version > versions.BATCHING:
+        reason = f"Protocol {version} has no batches. Send each message by itself."
+    elif not 0 < len(messages) <= jsonrpc.MAX_BATCH:
+        reason = f"A batch has 1 to {jsonrpc.MAX_BATCH} messages."
+    else:
+        return
+    raise McpError(INVALID_REQUEST, reason, status=400)
+
+
+async def _cancelled() -> None:
+    raise McpError(CANCELLED, "The request was cancelled.")
+
+
+def _short(id: RequestId | None) -> str:
+    return hashlib.sha256(repr(id).encode()).hexdigest()[:16]
+
+
+def _result_of(answer: RpcMessage) -> Json:
+    if answer.error is not None:
+        reason = answer.error.get("message") if isinstance(answer.error, dict) else answer.error
+        raise ToolError(f"The client could not answer: {quoted(reason)}")
+    try:
+        return msgspec.json.decode(answer.result, type=Json)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ToolError(f"The client's answer is malformed: {error}") from None

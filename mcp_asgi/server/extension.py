@@ -1,0 +1,64 @@
+"""`Extension`: add to the protocol without touching the core."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.methods import MethodHandler
+from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.protocol.jsonrpc import CORE_METHODS, Json
+from mcp_asgi.server.routes import Route
+from mcp_asgi.server.server import Server, naming, state_of
+
+
+class Extension:
+    """Subclass it, override the parts that you need, and `install` an instance on a server."""
+
+    id: str = ""  # If set, as in "com.example/clock", clients find it in the capabilities.
+
+    def capability(self) -> Json:
+        """The settings that clients find under the id."""
+        return {}
+
+    def methods(self) -> Mapping[str, Callable[..., Any]]:
+        """New JSON-RPC methods, by name. Each is a handler whose parameters are the method's."""
+        return {}
+
+    def interceptor(self) -> Callable[[Context], Any] | None:
+        """A function that runs before each tool, prompt or resource, and after its guards.
+
+        If it returns anything but None, that is the request's result.
+        """
+        return None
+
+    def routes(self) -> Sequence[Route]:
+        """HTTP routes, which every mount of the server adds."""
+        return ()
+
+    def register(self, server: Server) -> None:
+        """Add tools, resources and prompts, with the server's own decorators."""
+
+    def install(self, server: Server) -> None:
+        """Call this before mounting the server. A mistake raises ConfigurationError."""
+        state = state_of(server)
+        routes, interceptor = self.routes(), self.interceptor()
+        with naming(type(self).__qualname__):
+            methods = {
+                name: MethodHandler(Signature(function, {}))
+                for name, function in self.methods().items()
+            }
+            if state.parents and (self.id or methods or routes or interceptor):
+                raise ValueError(f"install it on the server that includes {server.name!r}")
+            if routes and state.mounted:
+                raise ValueError("it has routes, so install it before the server is mounted")
+            if self.id in state.extensions:
+                raise ValueError(f"{self.id!r} is installed already")
+            for name in methods.keys() & {*CORE_METHODS, *state.methods}:
+                raise ValueError(f"the method {name!r} exists already")
+        self.register(server)
+        if self.id:
+            state.extensions[self.id] = self.capability()
+        if interceptor is not None:
+            state.interceptors.append(interceptor)
+        state.methods |= methods
+        state.routes += routes

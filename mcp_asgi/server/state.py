@@ -1,0 +1,127 @@
+"""What stands behind a `Server`: its catalog and settings, and its ties to other servers."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.handlers.completions import Completable
+from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.items import Item, Kind, Options
+from mcp_asgi.handlers.methods import MethodHandler
+from mcp_asgi.handlers.settings import ServerSettings
+from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.catalog import Catalog
+from mcp_asgi.server.routes import Route
+from mcp_asgi.server.sources import Inclusion
+from mcp_asgi.server.watchdog import Watchdog
+
+CHANGE_SECONDS = 300
+
+
+@dataclass(eq=False, kw_only=True)
+class ServerState(ServerSettings):
+    info: Json
+    instructions: str | None
+    backplane: str | None
+    timeout: float | None
+    page_size: int
+    list_hints: Json
+    ignore_extra: bool
+    log_arguments: bool
+    watchdog: Watchdog
+
+    catalog: Catalog = field(default_factory=Catalog)
+    hooks: list[Callable[..., Any]] = field(default_factory=list)
+    completers: list[Signature] = field(default_factory=list)
+    parents: list[tuple["ServerState", Inclusion]] = field(default_factory=list)
+    mounted: bool = False
+    serving: bool = False
+    unchecked: list[Callable[[], None]] = field(default_factory=list)
+    deferred: list[Callable[[], None]] = field(default_factory=list)
+
+    # What extensions have added.
+    extensions: dict[str, Json] = field(default_factory=dict)
+    methods: dict[str, MethodHandler] = field(default_factory=dict)
+    interceptors: list[Callable[[Context], Any]] = field(default_factory=list)
+    routes: list[Route] = field(default_factory=list)
+
+    # Start-up
+
+    def check(self) -> None:
+        """Raise for mistakes that show only once all decorators have been applied."""
+        _run_pending(self.unchecked)
+
+    def defer(self, work: Callable[[], None]) -> None:
+        """Run `work` before the next request, once the app is whole. It must bear repeating."""
+        for server in self.with_parents():
+            server.deferred.append(work)
+
+    def prepare(self) -> None:
+        _run_pending(self.deferred)
+
+    # Changing and combining
+
+    def add(self, item: Item) -> None:
+        if isinstance(item, Completable) and item.fallback is None:
+            item.fallback = self.completers
+        self.catalog.add(item)
+        self._list_changed(item.kind)
+        for parent, inclusion in self.parents:
+            parent.add(item.included(*inclusion))
+
+    def remove(self, kind: Kind, key: str) -> None:
+        item = self.catalog.remove(kind, key)
+        self._list_changed(kind)
+        for parent, inclusion in self.parents:
+            with suppress(KeyError):
+                parent.remove(kind, item.included(*inclusion).key)
+
+    def include(self, other: "ServerState", prefix: str, options: Options) -> None:
+        if other.extensions or other.methods or other.interceptors or other.routes:
+            raise ValueError("it has extensions. Install those on the server that includes it")
+        inclusion = (prefix, options, other.hooks)
+        for items in other.catalog.items.values():
+            for item in items.values():
+                self.add(item.included(*inclusion))
+        self.catalog.sources.adopt(other.catalog.sources, inclusion)
+        other.parents.append((self, inclusion))
+        for server in self.with_parents():
+            server.unchecked += other.unchecked
+            server.deferred += other.deferred
+
+    def with_parents(self) -> Iterator["ServerState"]:
+        """Yield this server, and all that include it."""
+        yield self
+        for parent, _ in self.parents:
+            yield from parent.with_parents()
+
+    # Notifying
+
+    def notify(self, method: str, uri: str | None = None) -> None:
+        for server in self.with_parents():
+            server._broadcast(method, uri)
+
+    def _list_changed(self, kind: Kind) -> None:
+        if self.serving:  # Until then it is only start-up.
+            group = "resources" if kind == "resourceTemplates" else kind
+            self._broadcast(f"notifications/{group}/list_changed")
+
+    def _broadcast(self, method: str, uri: str | None = None) -> None:
+        self.hub.post(BROADCAST, jsonrpc.encode([method, uri]), CHANGE_SECONDS)
+        # A job's process may exit at once, so write now, unless that would hold up a loop.
+        # A failure must not break the view that notified.
+        if asyncio._get_running_loop() is None:
+            self.hub.try_flush()
+
+
+def _run_pending(tasks: list[Callable[[], None]]) -> None:
+    """A task that fails stays in the list, and fails again. Two threads may run the same one."""
+    for task in list(tasks):
+        task()
+        with suppress(ValueError):
+            tasks.remove(task)

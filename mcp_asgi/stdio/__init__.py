@@ -1,0 +1,1 @@
+"""stdio, and other transports on which one client has a connection to itself."""

@@ -1,1 +1,0 @@
-"""Ways to reach a server, and the session layer that they share for older clients."""

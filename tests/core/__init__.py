@@ -1,1 +1,0 @@
-"""What does not depend on a host."""
