@@ -35,6 +35,7 @@ from mcp_asgi.runtime.job import Job
 from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Signal, in_thread, run_blocking
+from mcp_asgi.server.routes import HttpRequest, Route
 from mcp_asgi.server.server import AnyServer, state_of
 from mcp_asgi.stdio.hosted import choose_server, named, on_threads
 from mcp_asgi.stdio.pipes import take_over
@@ -55,6 +56,7 @@ __all__ = [
     "Exchange",
     "Failure",
     "Handler",
+    "HttpRequest",
     "Job",
     "Json",
     "MountOptions",
@@ -63,6 +65,7 @@ __all__ = [
     "Receive",
     "Replaced",
     "Reply",
+    "Route",
     "Scope",
     "Send",
     "Signal",

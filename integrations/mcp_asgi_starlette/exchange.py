@@ -109,7 +109,7 @@ async def guarded_response(
     exchange = exchange_of(request.scope)
     exchange.caller.request = request
     if reply := endpoint.check_origin(exchange) or (
-        endpoint.login and await endpoint.log_in(exchange)
+        endpoint.needs_log_in and await endpoint.log_in(exchange)
     ):
         return ReplyResponse(exchange, reply)
     try:

@@ -3,11 +3,12 @@
 import copy
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, cast, overload
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
+from typing_extensions import TypeVar
 
 from mcp_asgi.handlers import output
 from mcp_asgi.handlers.call import Call
@@ -20,13 +21,14 @@ from mcp_asgi.protocol.versions import LOG_LEVELS
 from mcp_asgi.runtime.job import Stopped
 
 T = TypeVar("T")
+User = TypeVar("User", default=Any)
 
 PROGRESS_BURST, PROGRESS_PER_SECOND = 1000, 100
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 
 
-class Context:
-    """Annotate a handler's parameter with this type to get one.
+class Context(Generic[User]):
+    """Annotate a handler's parameter with this type to get one. `Context[User]` types its `user`.
 
     Its methods are plain, and the same in `def` and `async def` handlers. Once the call is
     cancelled or has timed out, `progress` and `log` end the handler.
@@ -44,9 +46,9 @@ class Context:
         return self._call.caller.request
 
     @property
-    def user(self) -> Any:
+    def user(self) -> User:
         """The user, as the host's authentication found them."""
-        return self._call.caller.user
+        return cast("User", self._call.caller.user)
 
     @property
     def path_params(self) -> Mapping[str, Any]:

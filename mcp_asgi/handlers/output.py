@@ -4,12 +4,12 @@ import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 from msgspec import Raw
-from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, SchemaSerializer, to_json
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from mcp_asgi.handlers import foreign, schemas
 from mcp_asgi.protocol.content import Text
@@ -30,8 +30,7 @@ class Output:
         nodes = [node for node, _ in schemas.walk(self.schema)]
         self._has_numbers = any(node.get("type") == "number" for node in nodes)
         self._has_untyped = any(map(_is_untyped, nodes))
-        self._shows_nan = self._has_numbers and not self._has_untyped and _can_rebuild(adapter)
-        self._serializer = _showing_nan(adapter) if self._shows_nan else adapter.serializer
+        self._serializer = adapter.serializer
         self._row_types = tuple(
             cls
             for cls in schemas.classes_in(adapter.core_schema)
@@ -52,9 +51,7 @@ class Output:
             self._check_rows(value)
         data = self._serializer.to_json(value, by_alias=True, warnings="error", fallback=_fallback)
         # Pydantic writes NaN and the infinities as null, which a number's schema forbids.
-        if self._shows_nan:
-            _refuse_nan(data)
-        elif self._has_numbers and b"null" in data:
+        if self._has_numbers and b"null" in data:
             plain = self._serializer.to_python(value)
             _refuse_nan(to_json(plain, serialize_unknown=True, bytes_mode="hex"))
         return data
@@ -74,29 +71,6 @@ class Output:
                 getattr(value, name)  # A commit has emptied it, and pydantic would not notice.
         elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
             self._check_rows(getattr(value, "__dict__", None))
-
-
-def _can_rebuild(adapter: TypeAdapter[Any]) -> bool:
-    """Shared definitions would lose their settings, and subclasses keep their own serializers."""
-    configs = (getattr(cls, "model_config", {}) for cls in schemas.classes_in(adapter.core_schema))
-    is_open = any(config.get("polymorphic_serialization") for config in configs)
-    return adapter.core_schema["type"] != "definitions" and not is_open
-
-
-def _showing_nan(adapter: TypeAdapter[Any]) -> SchemaSerializer:
-    """A serializer that writes NaN as it is, which spares two more passes over the result."""
-
-    def changed(config: Any) -> Any:
-        own = config or {}
-        keeps = own.get("ser_json_inf_nan") == "strings"
-        return own if keeps else own | {"ser_json_inf_nan": "constants"}
-
-    def change(node: Json) -> Json:
-        has_config = node["type"] in ("model", "dataclass", "typed-dict")
-        return node | {"config": changed(node.get("config"))} if has_config else node
-
-    schema, config, *_ = cast(Any, adapter.serializer.__reduce__())[1]  # What it was built from.
-    return SchemaSerializer(schemas.rewritten(schema, change), changed(config), _use_prebuilt=False)
 
 
 def _refuse_nan(data: bytes) -> None:

@@ -119,7 +119,7 @@ class Signature(Handler):
             foreign.is_subclass(kind, foreign.DEPENDENCY_TYPE)
         ):
             self.dependencies.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
-        elif Context in members or (name == "ctx" and kind is Any):
+        elif any(map(is_context, members)) or (name == "ctx" and kind is Any):
             self.contexts.append(name)
         elif any(foreign.is_subclass(member, foreign.REQUEST) for member in members):
             self.requests.append(name)
@@ -149,6 +149,10 @@ class Signature(Handler):
 def innermost(function: Callable[..., Any]) -> Any:
     inner = inspect.unwrap(function)
     return innermost(inner.func) if isinstance(inner, partial) else inner
+
+
+def is_context(annotation: Any) -> bool:
+    return Context in (annotation, typing.get_origin(annotation))
 
 
 def is_union(annotation: Any) -> bool:

@@ -81,6 +81,8 @@ class Mount:
         if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
             raise ConfigurationError("auth= takes one OAuth guard at most.")
         self._extension_routes = self._collect_routes()
+        # Whether `log_in` has any work to do. An adapter may skip the call if it has not.
+        self.needs_log_in = bool(self.login) or any(r.public for r in self.server.routes)
         self._is_guarded = bool(self.guards or self.login)
         oldest = options.get("min_version", OLDEST)
         if oldest not in VERSIONS:
@@ -116,9 +118,10 @@ class Mount:
             found.append((f"{self.path}/{route}/", route, f"{self.name}_{route}_slash"))
         for name, added in self._extension_routes.items():
             path = added.path + self.path if added.at_root else self.path + added.path
-            # A mount at the root gives a well-known URL's two forms the same path.
             if all(path != taken for taken, _, _ in found):
                 found.append((path, name, f"{self.name}_{name}"))
+            elif not added.at_root:  # At the root, a well-known URL's two forms are the same.
+                raise ConfigurationError(f"The path {path!r} is taken. Give the route another.")
         return found
 
     def base(self, exchange: Exchange) -> str:

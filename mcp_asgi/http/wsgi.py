@@ -96,7 +96,7 @@ class WsgiExchange(Exchange):
 
 def before_guards(endpoint: Endpoint, exchange: Exchange) -> Reply | None:
     reply = endpoint.check_origin(exchange)
-    if reply is None and endpoint.login is not None:
+    if reply is None and endpoint.needs_log_in:
         return run_blocking(endpoint.log_in(exchange))
     return reply
 

@@ -37,7 +37,7 @@ class InProcessSite(Site):
             for name in ("tests.apps.common", "tests.apps.bare_site"):
                 sys.modules.pop(name, None)
             module = importlib.import_module("tests.apps.bare_site")
-        return _on_a_loop(module.asgi) if self.host == "asgi" else _on_threads(module.tagged_wsgi)
+        return on_a_loop(module.asgi) if self.host == "asgi" else on_threads(module.tagged_wsgi)
 
     @property
     def log(self):
@@ -53,7 +53,7 @@ def _worker(port):
 
 
 @contextmanager
-def _on_a_loop(app):
+def on_a_loop(app):
     config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False)
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -67,7 +67,7 @@ def _on_a_loop(app):
 
 
 @contextmanager
-def _on_threads(app):
+def on_threads(app):
     server = make_server("127.0.0.1", 0, app, threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
