@@ -87,7 +87,7 @@ class Hub:
         return await self.get(key) if record is None else record
 
     def get_cached_blocking(self, key: str) -> Record:
-        """The same, for a thread of our own."""
+        """Do as `get_cached` does, on one of our background threads."""
         record = self.backplane.peek(key)
         return self.use(self.backplane.get, key) if record is None else record
 
@@ -130,7 +130,7 @@ class Hub:
     def _enqueue(self, post: Post, urgent: bool) -> None:
         with self._lock:
             if self._flush_lock is None:
-                # Made late: it is held across I/O, so under gevent it must be gevent's kind.
+                # It is held across I/O, so it is made late, when gevent has patched locks.
                 self._flush_lock = threading.Lock()
                 atexit.register(self.try_flush)
             self._queued_bytes += _size(post.data)
@@ -148,7 +148,7 @@ class Hub:
                 self._dropping = False
 
     async def written(self) -> None:
-        """Wait for the queue. A server that is stopping waits for requests, not for our thread."""
+        """Wait until the queue is written. A stopping server would not wait for our thread."""
         if self._queued_bytes:
             await blocking(self.try_flush)
 
@@ -180,7 +180,7 @@ class Hub:
 
     def _write(self) -> float | None:
         self._writing = False
-        if not self._queued_bytes:  # These count what another thread is writing, which may fail.
+        if not self._queued_bytes:  # This includes a batch that another thread may fail to write.
             return None
         self._writing = True
         try:
@@ -238,7 +238,7 @@ class Hub:
             if self._broadcast is _UNREAD or names is None or BROADCAST in names:
                 self._refresh()
         except BackplaneError:
-            self._broadcast = _UNREAD  # Each stream finds out for itself.
+            self._broadcast = _UNREAD  # Each stream will get the error from its own read.
             self._wake(None)
             return _RETRY_SECONDS
         self._wake(names)

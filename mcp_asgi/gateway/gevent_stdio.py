@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from mcp_asgi.runtime.pools import fulfil
-from mcp_asgi.runtime.threads import at_home
+from mcp_asgi.runtime.threads import on_worker_thread
 
 
 @asynccontextmanager
@@ -53,7 +53,7 @@ async def _start(server: stdio.StdioServerParameters, errlog: TextIO) -> tuple[A
     )
     started: Future[Any] = Future()
     with its_stdin, its_stdout:
-        at_home(fulfil, started, start)
+        on_worker_thread(fulfil, started, start)
         return await asyncio.wrap_future(started), stdin, stdout
 
 

@@ -1,7 +1,7 @@
 """Validate a call's arguments.
 
 Clean input takes one strict pass in pydantic's core. Only what fails that is repaired, and
-looked at again.
+validated again.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from mcp_asgi.handlers import foreign, schemas
 from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
 from mcp_asgi.protocol.jsonrpc import Json
 
-_THOROUGH_BYTES = 20_000
+_REPORT_ALL_BYTES = 20_000
 _COLLECTIONS = ("list", "set", "frozenset", "tuple", "dict")
 
 
@@ -25,14 +25,14 @@ class Model:
 
     def __init__(self, annotation: Any) -> None:
         self.adapter = schemas.adapter_for(annotation)
-        self._thorough = self.adapter.validator.validate_json
+        self._report_all = self.adapter.validator.validate_json
 
     def validator(self, data: bytes) -> Callable[..., Any]:
-        # Listing a million problems would take gigabytes.
-        return self._thorough if len(data) < _THOROUGH_BYTES else self._hasty
+        # Large input stops at its first problem, because listing a million would take gigabytes.
+        return self._report_all if len(data) < _REPORT_ALL_BYTES else self._stop_at_first
 
     @cached_property
-    def _hasty(self) -> Callable[..., Any]:
+    def _stop_at_first(self) -> Callable[..., Any]:
         schema = schemas.rewritten(self.adapter.core_schema, _failing_fast)
         return SchemaValidator(schema, _use_prebuilt=False).validate_json
 
@@ -52,7 +52,8 @@ class Arguments(Model):
         takes_extra: bool = False,
     ) -> None:
         super().__init__(schemas.typed_dict("Arguments", fields))
-        for table in filter(foreign.is_mapped, schemas.classes_in(self.adapter.core_schema)):
+        classes = schemas.classes_in(self.adapter.core_schema)
+        if table := next(filter(foreign.is_mapped, classes), None):
             raise ValueError(f"{table.__name__} is a table, which validates nothing. Take a model")
         self._ignore_extra = ignore_extra
         self._takes_extra = takes_extra
@@ -76,11 +77,11 @@ class Arguments(Model):
             except ValidationError:
                 pass
         try:
-            return self._forgive(data)
+            return self._repair_and_parse(data)
         except RecursionError:
             raise InvalidArguments([((), "nested too deeply")]) from None
 
-    def _forgive(self, data: bytes) -> Json:
+    def _repair_and_parse(self, data: bytes) -> Json:
         given, problems = repaired(data, self.schema, self._ignore_extra, typed=self._check is None)
         if self._check is not None and (problems := problems or self._check(given)):
             raise InvalidArguments(problems)

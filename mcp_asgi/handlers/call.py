@@ -1,4 +1,4 @@
-"""One request on its way through the server."""
+"""One request, with all that changes while the server works on it."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -22,14 +22,14 @@ class Call(CallInfo, kw_only=True):
     offered: Sequence[str] = VERSIONS  # The versions that the transport serves.
     headers: Headers | None = None  # Set if they must repeat parts of the body.
     session: str = ""  # The key of an older client's session.
-    emit: Callable[[bytes, bool], None] | None = None  # Takes a message, and "is progress".
+    emit: Callable[[bytes, bool], None] | None = None  # The flag marks progress reports.
     tick: Callable[["Call"], None] | None = None  # The watchdog calls it while the call runs.
 
     started: float = field(default_factory=time.monotonic)
     timeout: float | None = None
     timed_out: bool = False
     reported: float = float("-inf")  # The last progress sent under its token.
-    error: McpError | None = None  # What it ended with, even if that became a result.
+    error: McpError | None = None  # Set even if the error became an `isError` result.
     sources: int = 0  # How many upstream servers the serving catalog has, once it asks them.
     has_run: bool = False  # Whether the app's code has started on it, and so may have written.
     saw_cancellation: bool = False  # Whether `ctx.cancelled` has told the handler to stop.

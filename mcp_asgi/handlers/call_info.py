@@ -32,5 +32,6 @@ class CallInfo(Struct, eq=False):
         try:
             return msgspec.json.decode(self.params.arguments) or {}
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            # Pydantic reads some JSON that this cannot. A check must not see less than the tool.
+            # Pydantic accepts some JSON that msgspec does not. The call must fail, or else a
+            # check would miss arguments that the tool then gets.
             raise ToolError(f"Invalid arguments: {error}") from None

@@ -17,12 +17,12 @@ PARAMETERS = ("value", "argument", "arguments", "ref")
 
 class Completable(Item):
     _arguments: Arguments
-    fallback: list[Signature] | None = None  # Its own server's completer for everything.
+    fallback: list[Signature] | None = None  # The catch-all completer of its own server.
 
     def __init__(self, listing: Json, options: Options) -> None:
         super().__init__(listing, options)
         self.completers: dict[str | None, Signature] = {}
-        self._ref = self.key  # As its completers know it, whatever prefix it gets later.
+        self._ref = self.key  # Its completers get this name, without any later prefix.
 
     async def complete(self, argument: Argument, call: Call) -> Json:
         own = self.completers.get(argument.name) or self.completers.get(None)
@@ -38,8 +38,8 @@ class Completable(Item):
 
 
 def check_completer(signature: Signature) -> None:
-    for name in signature.fields.keys() - set(PARAMETERS):
-        raise ValueError(f"its parameter {name!r} must be one of {', '.join(PARAMETERS)}")
+    if unknown := signature.fields.keys() - set(PARAMETERS):
+        raise ValueError(f"its parameter {min(unknown)!r} must be one of {', '.join(PARAMETERS)}")
 
 
 def _render(values: Iterable[Any] | None) -> Json:

@@ -48,7 +48,7 @@ class Item(ABC):
     kind: Kind
     key_field: ClassVar[str] = "name"
     headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
-    middleware: tuple[list[Any], ...] = ()  # That of the servers which it was included from.
+    middleware: tuple[list[Any], ...] = ()  # From the servers that it was included from.
 
     def __init__(self, listing: Json, options: Options) -> None:
         self.listing = {key: value for key, value in listing.items() if value is not None}
@@ -105,8 +105,9 @@ def as_prefix(prefix: str) -> str:
 
 
 def check_options(options: Mapping[str, Any], allowed: Any) -> None:
-    """`allowed` is a TypedDict."""
-    for option in options.keys() - allowed.__optional_keys__:
+    """Raise for an option that the TypedDict `allowed` does not have."""
+    if unknown := options.keys() - allowed.__optional_keys__:
+        option = min(unknown)
         nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
         raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
 
@@ -133,10 +134,10 @@ def check_name(name: str) -> None:
 def invoke(signature: Signature, call: Call, arguments: Json, render: Render) -> Awaitable[Json]:
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
     call.has_run = True
-    return call.caller.around(signature, partial(_work, signature, call, arguments, render))
+    return call.caller.around(signature, partial(_run_handler, signature, call, arguments, render))
 
 
-async def _work(
+async def _run_handler(
     signature: Signature, call: Call, arguments: Json, render: Render, dependencies: Json
 ) -> Json:
     caller = call.caller
@@ -157,7 +158,7 @@ async def _work(
         result = start()
     else:
         result = await call.job.run_sync(partial(_on_thread, start, signature, call, render))
-    if type(result) is not dict:  # Also from a plain decorator around an `async def`.
+    if type(result) is not dict:  # A plain decorator may have returned a coroutine.
         result = _finish(await call.job.run_async(result), signature, call, render)
     if caller.headers_sent:
         caller.check_session()
@@ -165,7 +166,7 @@ async def _work(
 
 
 def _on_thread(start: Callable[[], Any], signature: Signature, call: Call, render: Render) -> Any:
-    if call.job.cancelled:  # While it waited for a thread.
+    if call.job.cancelled:  # The call was cancelled while it waited for a thread.
         raise Stopped
     value = start()
     if type(value) not in _PLAIN and isawaitable(foreign.unproxied(value)):
@@ -178,7 +179,7 @@ def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Jso
     if call.saw_cancellation:
         raise Stopped  # It has returned early, with its work half done.
     if call.question_state is not None and call.question_state.open:
-        raise Unanswered  # The handler swallowed the first.
+        raise Unanswered  # The handler caught this exception when it asked.
     if type(value) not in _PLAIN:
         value = foreign.unproxied(value)
         if call.caller.is_response(value, signature):
@@ -198,7 +199,7 @@ async def _answers(signature: Signature, call: Call, values: Json) -> Json:
     """Return the values of the parameters that ask, or end the run to get them."""
     questions, answers = {}, {}
     for name, question in signature.questions.items():
-        if (lookup := question.looks_up) is None:
+        if (lookup := question.lookup) is None:
             questions[name] = question.filled(values)
         elif (message := await _message(lookup, name, call, values)) is not None:
             questions[name] = question.filled(values, message)
@@ -216,5 +217,5 @@ async def _message(lookup: Lookup, name: str, call: Call, values: Json) -> str |
     kept = call.get_question_state().kept
     if message is not None:
         kept[name] = str(message)
-    # A question that has been put stands, so a "no" counts even if the need for it has passed.
+    # Once a question has been asked, a "no" counts even if there is no longer a need to ask.
     return kept.get(name)

@@ -39,7 +39,7 @@ class Output:
 
     def dump(self, value: Any) -> bytes:
         if type(value) not in _SCALARS and isinstance(value, Iterator):
-            value = list(value)  # A second try would find it used up.
+            value = list(value)  # The second attempt below would find an iterator used up.
         try:
             return self._dump(value)
         except (ValidationError, PydanticSerializationError):

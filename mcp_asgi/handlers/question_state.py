@@ -23,7 +23,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 
 MAX_ROUNDS = 100
 _FORMAT = "1."
-_SKEW_SECONDS = 60  # A claim must outlast its state, whichever machine's clock judges that.
+_SKEW_SECONDS = 60  # The record of a used state must outlive it, even if clocks differ.
 _KEY_SECONDS = 10 * 365 * 86400
 
 
@@ -85,7 +85,7 @@ class QuestionState:
             answers = [(question, self._answer(question)) for question in questions]
             values = [question.read(answer) for question, answer in answers if answer is not None]
         except McpError:
-            self.open = earlier  # One has failed, so the others are not worth asking.
+            self.open = earlier  # One question has failed, so the others are not worth asking.
             raise
         if self.open:
             raise Unanswered

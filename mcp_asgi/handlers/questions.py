@@ -80,7 +80,7 @@ class Question(ABC):
     method: str
     key: str | None = None
     upfront = False
-    looks_up: "Lookup | None" = None  # Set if a function writes its message.
+    lookup: "Lookup | None" = None  # Set if a function writes its message.
 
     @abstractmethod
     def params(self, version: str) -> Json: ...
@@ -160,7 +160,7 @@ class Ask(Question):
         bound, kind = super().declared(parameter, arguments, given), parameter.annotation
         _check_placeholders(self.url or "", arguments)
         if callable(self.message):
-            bound.looks_up = Lookup(self.message, given, _unasked(parameter))
+            bound.lookup = Lookup(self.message, given, _unasked(parameter))
             kind = _without_none(kind)
         else:
             _check_placeholders(str(self.message), arguments)

@@ -1,4 +1,4 @@
-"""Forgive what models get wrong harmlessly in arguments, and list what is left."""
+"""Correct the harmless mistakes that language models make in arguments, and list the others."""
 
 import difflib
 from collections.abc import Sequence

@@ -75,7 +75,7 @@ class Resource(Completable):
     def run(self, call: Call) -> Awaitable[Json]:
         uri = call.params.uri or ""
         arguments = self._arguments.parse(msgspec.json.encode(self.template.match(uri) or {}))
-        # What depends on a guard or on an answer is nobody else's business.
+        # A result that depends on a guard or on an answer must not reach a shared cache.
         answered = call.params.request_state or call.params.input_responses
         personal = answered or ((self.guards or self.scopes) and self._is_public())
         hints = cache_hints(0, "private") if personal else self._hints

@@ -65,9 +65,9 @@ class Signature(Handler):
         return [*self.fields, *self.requests, *self.contexts, *dependencies]
 
     def check_guards(self, has_guards: bool) -> None:
-        """A question comes before stacked decorators, so one could not keep its text private."""
-        looks_up = any(question.looks_up for question in self.questions.values())
-        if looks_up and hasattr(self.function, "__wrapped__") and not has_guards:
+        """Refuse a question whose text a permission decorator would be too late to protect."""
+        has_lookup = any(question.lookup for question in self.questions.values())
+        if has_lookup and hasattr(self.function, "__wrapped__") and not has_guards:
             raise ValueError(
                 "the function in its Ask() runs before its decorators. If one of those checks "
                 "permissions, pass it in guards=[...]. If none does, pass guards=[]"

@@ -56,7 +56,7 @@ class Tool(Item):
         self._check_inputs(self._arguments.schema, raw="input_schema" in options)
         self.headers = schemas.mirrored_headers(self._arguments.schema)
         self._output: output.Output | None = None
-        self._wrap: bool | None = None  # Whether data goes under "result". None: see the value.
+        self._wrap: bool | None = None  # Whether data goes under "result", if a schema says.
         self._check: Callable[[Any], list[Any]] | None = None
         listing: Json = describe(signature, options) | {
             "inputSchema": self._arguments.schema,
@@ -70,9 +70,10 @@ class Tool(Item):
         signature = self._signature
         if schema["type"] != "object":
             raise ValueError('its input_schema must have "type": "object"')
-        if raw and not signature.takes_extra:
-            for name in schema.get("properties", {}).keys() - signature.fields.keys():
-                raise ValueError(f"its input_schema lists {name!r}, but it has no such parameter")
+        unknown = schema.get("properties", {}).keys() - signature.fields.keys()
+        if raw and unknown and not signature.takes_extra:
+            name = min(unknown)
+            raise ValueError(f"its input_schema lists {name!r}, but it has no such parameter")
 
     def _plan_output(self, raw_schema: Json | None) -> Json | None:
         returns = self._signature.returns
@@ -81,7 +82,7 @@ class Tool(Item):
         elif returns in (Any, str, types.NoneType):
             return None
         elif _is_content(returns):
-            # No schema, as some results have no data. Those that have are still filtered.
+            # There is no schema, because some results have no data. Any data is still filtered.
             if data := _data_members(returns):
                 self._output = output.Output(reduce(operator.or_, data))
             return None
@@ -102,7 +103,7 @@ class Tool(Item):
         if self._wrap is None:
             if self._signature.returns is types.NoneType:
                 return {"content": []}
-            if type(value) is str and value.isascii():  # It cannot fail later, so spare a copy.
+            if type(value) is str and value.isascii():  # This always encodes, so skip the check.
                 return {"content": [Text(value)]}
             if isinstance(value, str | Content) or foreign.is_instance(value, foreign.LAZY_STRING):
                 return {"content": _blocks([value], version)}

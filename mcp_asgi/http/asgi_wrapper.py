@@ -27,8 +27,8 @@ _GATHER_SECONDS = 0.01
 
 
 class AsgiWrapper(Wrapper):
-    _answer: HostResponse | None = None  # The host's response, if it is being kept back.
-    _reply: Reply | None = None  # What was made of that.
+    _host_response: HostResponse | None = None  # The host's response, if it is being kept back.
+    _reply: Reply | None = None  # What the client gets in its place.
     _sender: asyncio.Task[None] | None = None
     _watcher: asyncio.Task[None] | None = None
     _stopping = _closed = False
@@ -65,12 +65,14 @@ class AsgiWrapper(Wrapper):
 
     async def _keep_back(self, exchange: Exchange, message: Scope) -> None:
         if message["type"] == "http.response.start":
-            self._answer = HostResponse(message["status"], decoded(message.get("headers", ())))
-        elif self._answer is not None and message["type"] == "http.response.body":
-            self._answer.body += message.get("body", b"")
+            self._host_response = HostResponse(
+                message["status"], decoded(message.get("headers", ()))
+            )
+        elif self._host_response is not None and message["type"] == "http.response.body":
+            self._host_response.body += message.get("body", b"")
             if not message.get("more_body"):
                 # The reply goes now, as a view's would. Background tasks may follow.
-                await self._conclude(exchange, self._answer)
+                await self._conclude(exchange, self._host_response)
 
     async def host_raised(self, exchange: Exchange, problem: Exception) -> None:
         await self.finish(exchange)
@@ -82,8 +84,8 @@ class AsgiWrapper(Wrapper):
         if reply.stream is not None:
             await self.send_reply(reply)
 
-    async def _conclude(self, exchange: Exchange, answer: HostResponse) -> Reply:
-        reply = self._reply = await exchange.conclude(answer)
+    async def _conclude(self, exchange: Exchange, host_response: HostResponse) -> Reply:
+        reply = self._reply = await exchange.conclude(host_response)
         if reply.stream is None:
             await self.send_reply(reply)
         return reply

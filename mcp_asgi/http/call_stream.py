@@ -72,24 +72,24 @@ class CallStream(CallLogWriter):
 
     async def follow(self) -> Reply:
         """The call has asked a question. That, and all that follows, comes through the log."""
-        tail = _Tail(self._mount, self._session, self._name, self.ref.count - 1)
-        tail.reader.expect(self.ref)
-        return await tail.reply(self._exchange, self._opening())
+        log_stream = _LogStream(self._mount, self._session, self._name, self.ref.count - 1)
+        log_stream.reader.expect(self.ref)
+        return await log_stream.reply(self._exchange, self._opening())
 
 
 async def resume_call(mount: Mount, exchange: Exchange, session: Session, last_id: str) -> Reply:
     if match := _EVENT_ID.fullmatch(last_id):
-        tail = _Tail(mount, session, match[1], int(match[2]))
+        log_stream = _LogStream(mount, session, match[1], int(match[2]))
         for _ in range(5):  # The call's worker stores its events a moment after it sends them.
-            if (caught_up := await tail.catch_up()) or tail.reader.open:
-                return await tail.reply(exchange, caught_up)
-            if tail.reader.started:
+            if (caught_up := await log_stream.catch_up()) or log_stream.reader.open:
+                return await log_stream.reply(exchange, caught_up)
+            if log_stream.reader.started:
                 break
             await Signal().wait(0.1)
     raise UnknownHere(mount.server, "stream")
 
 
-class _Tail:
+class _LogStream:
     def __init__(self, mount: Mount, session: Session, name: str, sent: int) -> None:
         self._mount = mount
         self._name = name
@@ -119,7 +119,7 @@ class _Tail:
         with suppress(BackplaneError):
             await blocking(self._mount.server.hub.flush)
             so_far = await self.catch_up()
-            if self._polls:  # The id again: a client gives up on a response that has none.
+            if self._polls:  # Repeat the id, because a client gives up on a response without one.
                 return so_far or priming(versions.POLLING, f"1.{self._name}.{self._sent}")
         return self._frames(await self.reader.abandon())
 

@@ -185,7 +185,7 @@ def _mount_key(server: str, host: str | None, path: str, route: str) -> str:
 
 
 def _cost(message: jsonrpc.RpcMessage | list[jsonrpc.RpcMessage] | None) -> int:
-    """Answers and cancellations are free: refusing them would only strand a call."""
+    """Answers and cancellations are free, because refusing them would leave a call waiting."""
     if isinstance(message, list):
         return max(1, len(message))
     return int(message is None or message.is_request)

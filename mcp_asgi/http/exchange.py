@@ -210,26 +210,30 @@ class Exchange(Output, ABC):
 
     # When the host has answered
 
-    async def conclude(self, answer: HostResponse) -> Reply:
+    async def conclude(self, host_response: HostResponse) -> Reply:
         """Return what the client gets, now that the host has committed or rolled back."""
         reply, caller = self.reply, self.caller
         if reply is not None and caller.failure is not None:
             await caller.finish()
-            return replace(reply, host_headers=self._headers_to_keep(answer, reply))
-        is_intact = reply is not None and _is_intact(answer, reply)
+            return replace(reply, host_headers=self._headers_to_keep(host_response, reply))
+        is_intact = reply is not None and _is_intact(host_response, reply)
         await caller.finish(None if is_intact else Replaced())
         if self.head is not None and not is_intact:
             return self._replace_reply(Replaced())
-        return Reply(answer.status, {}, answer.body, host_headers=answer.headers)
+        return Reply(
+            host_response.status, {}, host_response.body, host_headers=host_response.headers
+        )
 
-    def _headers_to_keep(self, answer: HostResponse, reply: Reply) -> HeaderList:
+    def _headers_to_keep(self, host_response: HostResponse, reply: Reply) -> HeaderList:
         """Take from the host's error response all that does not describe its body."""
         own = {*_BODY_HEADERS, *(name.lower() for name in reply.headers)}
-        kept = [(name, value) for name, value in answer.headers if name.lower() not in own]
+        kept = [(name, value) for name, value in host_response.headers if name.lower() not in own]
         return [*kept, *self.caller.response_headers()]
 
 
-def _is_intact(answer: HostResponse, reply: Reply) -> bool:
+def _is_intact(host_response: HostResponse, reply: Reply) -> bool:
     """Whether middleware has let the reply through, and not put another response in its place."""
-    same_type = answer.header("content-type").startswith(reply.headers.get("Content-Type", ""))
-    return answer.status == reply.status and same_type
+    same_type = host_response.header("content-type").startswith(
+        reply.headers.get("Content-Type", "")
+    )
+    return host_response.status == reply.status and same_type

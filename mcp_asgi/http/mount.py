@@ -65,7 +65,8 @@ Auth = Guard | TokenLogin | Sequence[Guard | TokenLogin] | None
 
 class Mount:
     def __init__(self, server: AnyServer, path: str, auth: Auth, options: MountOptions) -> None:
-        for unknown in options.keys() - MountOptions.__optional_keys__:
+        if unknown_names := options.keys() - MountOptions.__optional_keys__:
+            unknown = min(unknown_names)
             known = ", ".join(MountOptions.__annotations__)
             raise ConfigurationError(f"{unknown}= is not an option of a mount. These are: {known}.")
         if not isinstance(path, str):
@@ -125,12 +126,12 @@ class Mount:
         return found
 
     def base(self, exchange: Exchange) -> str:
-        """The endpoint's path as this request reached it. It never reads as a URL's host."""
+        """Return the endpoint's path as this request reached it. It never starts with "//"."""
         return base_path(exchange.path, exchange.route)
 
     def open_stream(self, exchange: Exchange, for_call: bool = False) -> StandingStream:
         lifetime = self._lifetime
-        if not for_call:  # A call that was let in may end.
+        if not for_call:  # A call that has started may finish after its token expires.
             lifetime = min(lifetime, max(1, exchange.expires_at - time.time()))
         return streams.open(exchange, lifetime, self._max_streams, for_call)
 

@@ -20,7 +20,7 @@ from mcp_asgi.server.streams import StandingStream
 
 logger = get_logger()
 
-_PATROL_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 _WARN_EVERY_SECONDS = 60
 
 
@@ -30,13 +30,13 @@ class NoRoom(Unavailable):
 
 
 class _Streams:
-    """This process's open streams. Held weakly: a response that is never read frees its place."""
+    """This process's open streams. They are held weakly, so an unread response frees its place."""
 
     def __init__(self) -> None:
         self._open: set[weakref.ref[StandingStream]] = set()
         self._on_threads: set[weakref.ref[StandingStream]] = set()
         self._lock = threading.Lock()
-        self._daemon = Daemon("streams", self._patrol)
+        self._daemon = Daemon("streams", self._check_streams)
         self._warned = float("-inf")
 
     def open(
@@ -44,18 +44,20 @@ class _Streams:
     ) -> StandingStream:
         threads = None if exchange.environ is None else servers.threads(exchange.environ)
         stream = StandingStream(lifetime, on_thread=threads is not None)
-        if threads is not None and len(self._on_threads) >= _share(threads, for_call):
+        if threads is not None and len(self._on_threads) >= _thread_share(threads, for_call):
             self._release_abandoned()
         with self._lock:
             first = not self._open
             full = len(self._open) >= cap
-            starving = threads is not None and len(self._on_threads) >= _share(threads, for_call)
-            if not full and not starving:
+            out_of_threads = threads is not None and len(self._on_threads) >= _thread_share(
+                threads, for_call
+            )
+            if not full and not out_of_threads:
                 self._open.add(reference := weakref.ref(stream, self._forget))
                 if threads is not None:
                     self._on_threads.add(reference)
-        if full or starving:
-            self._explain(threads if starving else None)
+        if full or out_of_threads:
+            self._warn(threads if out_of_threads else None)
             raise NoRoom
         if exchange.environ is not None:
             stream.writer = servers.socket_of(exchange.environ)
@@ -82,7 +84,7 @@ class _Streams:
         self._open.discard(reference)
         self._on_threads.discard(reference)
 
-    def _explain(self, threads: int | None) -> None:
+    def _warn(self, threads: int | None) -> None:
         if time.monotonic() < self._warned + _WARN_EVERY_SECONDS:
             return
         self._warned = time.monotonic()
@@ -112,7 +114,7 @@ class _Streams:
             self.release(stream)
             logger.debug("Stream closed; %d are open", len(self._open))
 
-    def _patrol(self) -> float | None:
+    def _check_streams(self) -> float | None:
         stopping = shutdown.has_begun()
         for stream in filter(None, [reference() for reference in list(self._open)]):
             if stream.writer is not None and stream.stalled:
@@ -122,7 +124,7 @@ class _Streams:
             elif stopping and not stream.stopping:
                 stream.stopping = True
                 stream.signal.set()
-        return _PATROL_SECONDS if self._open else None
+        return _CHECK_SECONDS if self._open else None
 
 
 def _interrupt(writer: asyncio.Task[object] | socket.socket) -> None:
@@ -133,8 +135,8 @@ def _interrupt(writer: asyncio.Task[object] | socket.socket) -> None:
             writer.shutdown(socket.SHUT_RDWR)
 
 
-def _share(threads: int, for_call: bool) -> int:
-    """Half the threads, and never all. A call that awaits an answer may go past the half."""
+def _thread_share(threads: int, for_call: bool) -> int:
+    """Streams get half the threads, or three quarters for calls that await an answer. Never all."""
     return min(threads - 1, max(2, threads * 3 // 4 if for_call else threads // 2))
 
 

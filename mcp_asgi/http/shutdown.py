@@ -34,7 +34,9 @@ def listen() -> None:
     for number in _SIGNALS:
         handler = signal.getsignal(number)
         if callable(handler) and not isinstance(handler, _Chained):
-            with suppress(ValueError):  # This is not the main thread. The owner's flag has to do.
+            with suppress(
+                ValueError
+            ):  # This is not the main thread. The server's flag must suffice.
                 signal.signal(number, _Chained(handler))
 
 

@@ -42,7 +42,7 @@ def post(
         return _initialize(mount, exchange, message)
     if exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
         return _stateless(mount, exchange, message)
-    return (_request if is_request else _notice)(mount, exchange, message)
+    return (_request if is_request else _notification_or_answer)(mount, exchange, message)
 
 
 # 2026-07-28
@@ -92,8 +92,8 @@ async def _framed(messages: AsyncGenerator[bytes, None]) -> Chunks:
 
 
 async def _initialize(mount: Mount, exchange: Exchange, message: RpcMessage) -> Reply:
-    nobody = Session("", versions.BATCHING, {})
-    legacy = LegacySession(mount.server, exchange.caller, nobody, {}, mount.versions)
+    no_session = Session("", versions.BATCHING, {})
+    legacy = LegacySession(mount.server, exchange.caller, no_session, {}, mount.versions)
     response = await legacy.request(message)
     assert response is not None and legacy.negotiated is not None
     reply = exchange.reply_with(response)
@@ -145,19 +145,19 @@ async def _request(mount: Mount, exchange: Exchange, message: RpcMessage) -> Rep
     return stream.end_with(response)
 
 
-async def _notice(mount: Mount, exchange: Exchange, message: RpcMessage) -> Reply:
+async def _notification_or_answer(mount: Mount, exchange: Exchange, message: RpcMessage) -> Reply:
     """A notification, or the answer to a question."""
     legacy = await _load_session(mount, exchange)
     if message.method is not UNSET:
         await legacy.notification(message)
     else:
-        waiting = await legacy.claim(message)
+        stored_call = await legacy.claim(message)
         exchange.acknowledgement = Reply(202, {})
-        await legacy.resume(waiting, message)
+        await legacy.resume(stored_call, message)
     return Reply(202, {})
 
 
-def _in_session(mount: Mount, exchange: Exchange) -> Awaitable[LegacySession]:
+def _require_session(mount: Mount, exchange: Exchange) -> Awaitable[LegacySession]:
     if exchange.headers.get("mcp-session-id") is None:
         raise not_allowed(f"{exchange.method} needs the Mcp-Session-Id of a 2025 session.")
     return _load_session(mount, exchange)
@@ -168,43 +168,43 @@ def not_allowed(reason: str) -> McpError:
 
 
 async def delete(mount: Mount, exchange: Exchange) -> Reply:
-    session = (await _in_session(mount, exchange)).session
+    session = (await _require_session(mount, exchange)).session
     await mount.server.hub.put(session.key, "ended", b"1", RECORD_SECONDS)
     await mount.server.hub.settle()
     return Reply(200, {})
 
 
 async def get(mount: Mount, exchange: Exchange) -> Reply:
-    legacy = await _in_session(mount, exchange)
+    legacy = await _require_session(mount, exchange)
     session, hub = legacy.session, mount.server.hub
     last_id = exchange.headers.get("last-event-id")
     resumed = _CHANGE_ID.fullmatch(last_id or "")
     if last_id and not resumed:
         return await resume_call(mount, exchange, session, last_id)
-    mine = secrets.token_bytes(8)
+    stream_id = secrets.token_bytes(8)
     try:
         with mount.opening_stream(exchange) as stream:
             changes = Changes(hub, resumed[1] if resumed else await hub.end(BROADCAST))
             # A message may go out on one stream only, so the newest takes over.
-            await hub.put(session.key, "stream", mine, RECORD_SECONDS)
+            await hub.put(session.key, "stream", stream_id, RECORD_SECONDS)
             await legacy.renew_subscriptions()
     except NoRoom as error:
         raise not_allowed(error.message) from None
-    chunks = _session_stream(mount, session, stream, changes, mine)
+    chunks = _session_stream(mount, session, stream, changes, stream_id)
     return Reply(200, EVENTS, stream=streams.run(stream, chunks))
 
 
 async def _session_stream(
-    mount: Mount, session: Session, stream: StandingStream, changes: Changes, mine: bytes
+    mount: Mount, session: Session, stream: StandingStream, changes: Changes, stream_id: bytes
 ) -> Chunks:
     hub = mount.server.hub
-    yield priming(session.version, f"1.c.{changes.cursor}.{mine.hex()}")
+    yield priming(session.version, f"1.c.{changes.cursor}.{stream_id.hex()}")
     with suppress(BackplaneError), stream.watching(hub, BROADCAST, session.key):
         while not stream.over:
             record = await hub.get_cached(session.key)
-            if "ended" in record or record.get("stream") != mine:
+            if "ended" in record or record.get("stream") != stream_id:
                 return
             async for message in changes.read_for_session(record):
-                yield frame(message, f"1.c.{changes.cursor}.{mine.hex()}")
+                yield frame(message, f"1.c.{changes.cursor}.{stream_id.hex()}")
             if not await stream.wait():
                 yield b""

@@ -37,7 +37,7 @@ def call_wrapped(app: WsgiApp, environ: Environ, start_response: StartResponse) 
 
 class WsgiWrapper(Wrapper):
     _host_started = False
-    _answer: HostResponse | None = None  # The host's response, if it is being kept back.
+    _host_response: HostResponse | None = None  # The host's response, if it is being kept back.
     _unsent: bytes | None = None  # What is left of the head's own body, once the head has gone.
     _write: Callable[[bytes], object] | None = None
 
@@ -50,25 +50,25 @@ class WsgiWrapper(Wrapper):
             body = app(environ, self._host_starts)
             if not self._host_started:
                 body = started(body)
-            if self._answer is None:
+            if self._host_response is None:
                 return body
-            self._answer.body = read_all(body)
+            self._host_response.body = read_all(body)
         except Exception as problem:
             if self.exchange is None or not self.exchange.overrides_host:
                 raise
-            self._answer = HostResponse()
+            self._host_response = HostResponse()
             _log_unless_known(self.exchange, problem)
         finally:
             exchange, self.exchange = self.exchange, None
             environ.pop(WRAPPER, None)
         assert exchange is not None
-        return self._send(exchange, run_blocking(exchange.conclude(self._answer)))
+        return self._send(exchange, run_blocking(exchange.conclude(self._host_response)))
 
     def _host_starts(self, status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
         self._host_started = True
         if self.exchange is None or not self.exchange.overrides_host:
             return self._start_response(status, headers, *exc_info)
-        self._answer = HostResponse(int(status[:3]), headers)
+        self._host_response = HostResponse(int(status[:3]), headers)
         return None
 
     def can_acknowledge(self) -> bool:

@@ -79,10 +79,10 @@ class LegacySession(Struct):
     session: Session
     record: Record
     offered: Sequence[str]
-    # If so, a cancelled call gets no response. A stream of its own needs one, to end on.
+    # On a shared stream a cancelled call gets no response. A stream of its own needs one to end.
     shares_stream: bool = False
     writer: CallLogWriter | None = None  # Without one, a call can neither emit nor ask.
-    negotiated: Handshake | None = None  # What `initialize` came to.
+    negotiated: Handshake | None = None  # Set by `initialize`.
 
     # Requests
 
@@ -117,8 +117,8 @@ class LegacySession(Struct):
             assert self.writer is not None
             state, asked = result["requestState"], result["inputRequests"]
             again = jsonrpc.raw_params(message.source)
-            waiting = StoredCall(self.writer.ref, again, state, asked, reported=call.reported)
-            await self._ask(waiting, self.writer)
+            stored_call = StoredCall(self.writer.ref, again, state, asked, reported=call.reported)
+            await self._ask(stored_call, self.writer)
             return None
         result.pop("ttlMs", None)
         result.pop("cacheScope", None)
@@ -138,7 +138,7 @@ class LegacySession(Struct):
                 call.job.cancel()
 
     def _key(self, id: RequestId | None) -> str:
-        return f"{self.session.key}/{_short(id)}"
+        return f"{self.session.key}/{_short_digest(id)}"
 
     async def deliver(self, message: RpcMessage) -> None:
         """Run a request whose response, too, goes to the writer."""
@@ -167,14 +167,14 @@ class LegacySession(Struct):
         for message in messages:
             try:
                 responses.append(await self._in_batch(message) or b"")
-                if message.method == "tools/call" and not self._has_failed():
+                if message.method == "tools/call" and not self._batch_has_failed():
                     kept[len(responses) - 1] = message
             except McpError as error:
                 if message.is_request or (error.status == 400 and error.code == INVALID_REQUEST):
                     responses.append(jsonrpc.failure(message.reply_id, error))
                 elif not any(each.is_request for each in messages) and not self.shares_stream:
                     raise
-        for place, message in kept.items() if self._has_failed() else ():
+        for place, message in kept.items() if self._batch_has_failed() else ():
             if message.is_request:
                 responses[place] = error_response(message.id, message.method, _UNDONE)
         return b"[%b]" % b",".join(filter(None, responses)) if any(responses) else None
@@ -184,7 +184,7 @@ class LegacySession(Struct):
         jsonrpc.check(message)
         if message.method == "initialize":
             raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
-        if message.is_request and message.method == "tools/call" and self._has_failed():
+        if message.is_request and message.method == "tools/call" and self._batch_has_failed():
             return error_response(message.id, message.method, _NOT_RUN)
         if message.is_request:
             return await self.request(message)
@@ -194,20 +194,20 @@ class LegacySession(Struct):
             await self.notification(message)
         return None
 
-    def _has_failed(self) -> bool:
+    def _batch_has_failed(self) -> bool:
         """A batch is one request to the host, whose hooks commit all of it or none."""
         return self.caller.has_hooks and self.caller.failure is not None
 
     # Questions
 
-    async def _ask(self, waiting: StoredCall, writer: CallLogWriter) -> None:
-        request = next(iter(waiting.questions.values()))
-        place = (self._key(waiting.ref.id), secrets.token_hex(8))
+    async def _ask(self, stored_call: StoredCall, writer: CallLogWriter) -> None:
+        request = next(iter(stored_call.questions.values()))
+        place = (self._key(stored_call.ref.id), secrets.token_hex(8))
         id = question_id(place)
         seconds = self.server.question_timeout
-        # It is stored as it will be once the question has been sent.
-        after = replace(waiting.ref, count=waiting.ref.count + 1)
-        stored = msgspec.msgpack.encode(replace(waiting, ref=after))
+        # The stored count includes the question, which is sent only after this.
+        after = replace(stored_call.ref, count=stored_call.ref.count + 1)
+        stored = msgspec.msgpack.encode(replace(stored_call, ref=after))
         await self.server.hub.put(*place, stored, seconds + _CANCEL_SECONDS)
         params = questions.for_sessions(request, self.session.version, id)
         writer.ask(jsonrpc.request(id, request["method"], params), seconds, place)
@@ -219,30 +219,30 @@ class LegacySession(Struct):
         stored = known and await self.server.hub.take(f"{self.session.key}/{short}", field)
         if not stored:
             raise UnknownHere(self.server, "question")
-        waiting = msgspec.msgpack.decode(stored, type=StoredCall)
-        self.writer = self.writer_for(waiting.ref)
+        stored_call = msgspec.msgpack.decode(stored, type=StoredCall)
+        self.writer = self.writer_for(stored_call.ref)
         self.writer.start()
-        return waiting
+        return stored_call
 
     def writer_for(self, ref: CallRef) -> CallLogWriter:
         return CallLogWriter(self.server.hub, ref)
 
-    async def resume(self, waiting: StoredCall, answer: RpcMessage) -> None:
-        await self._finish(self._go_on(waiting, answer))
+    async def resume(self, stored_call: StoredCall, answer: RpcMessage) -> None:
+        await self._finish(self._take_answer(stored_call, answer))
 
-    async def _go_on(self, waiting: StoredCall, answer: RpcMessage) -> bytes | None:
-        assert self.writer is not None and waiting.ref.id is not None
-        key = next(iter(waiting.questions))
-        del waiting.questions[key]
-        result = waiting.answers[key] = _result_of(answer)
-        if waiting.questions and result.get("action", "accept") == "accept":
-            await self._ask(waiting, self.writer)
+    async def _take_answer(self, stored_call: StoredCall, answer: RpcMessage) -> bytes | None:
+        assert self.writer is not None and stored_call.ref.id is not None
+        key = next(iter(stored_call.questions))
+        del stored_call.questions[key]
+        result = stored_call.answers[key] = _result_of(answer)
+        if stored_call.questions and result.get("action", "accept") == "accept":
+            await self._ask(stored_call, self.writer)
             return None
-        params = jsonrpc.read_params(waiting.params, waiting.ref.method)
-        params.request_state, params.input_responses = waiting.state, waiting.answers
-        again = RpcMessage("2.0", waiting.ref.id, waiting.ref.method, params)
-        again.source = b'{"params":%b}' % waiting.params
-        return await self.request(again, waiting)
+        params = jsonrpc.read_params(stored_call.params, stored_call.ref.method)
+        params.request_state, params.input_responses = stored_call.state, stored_call.answers
+        again = RpcMessage("2.0", stored_call.ref.id, stored_call.ref.method, params)
+        again.source = b'{"params":%b}' % stored_call.params
+        return await self.request(again, stored_call)
 
     # Notifications
 
@@ -274,14 +274,14 @@ class LegacySession(Struct):
         level = required(call.params.level, "level")
         if level not in versions.LOG_LEVELS:
             raise McpError(INVALID_PARAMS, f"Unknown log level: {quoted(level)}")
-        return await self._remember("level", level.encode())
+        return await self._store_setting("level", level.encode())
 
     async def _subscribe(self, call: Call) -> Json:
         uri = required(call.params.uri, "uri")
         subscriptions.check_subscriptions({uri, *self._subscriptions()})
         await dispatch.admit_subscription(self.server, uri, call)
         await self.server.catalog.sources.watch([uri], call)
-        return await self._remember(subscriptions.SUBSCRIBED + uri, b"1")
+        return await self._store_setting(subscriptions.SUBSCRIBED + uri, b"1")
 
     def _subscriptions(self) -> list[str]:
         fields = (name for name in self.record if name.startswith(subscriptions.SUBSCRIBED))
@@ -305,19 +305,19 @@ class LegacySession(Struct):
 
     async def _unsubscribe(self, call: Call) -> Json:
         field = subscriptions.SUBSCRIBED + required(call.params.uri, "uri")
-        await self.server.hub.take(self._own_key(), field)
+        await self.server.hub.take(self._require_session(), field)
         await self.server.hub.settle()
         return {}
 
     async def _not_found(self, call: Call) -> Json:
         raise McpError(METHOD_NOT_FOUND, f"{call.method} needs protocol {versions.STATELESS}.")
 
-    async def _remember(self, field: str, value: bytes) -> Json:
-        await self.server.hub.put(self._own_key(), field, value, RECORD_SECONDS)
+    async def _store_setting(self, field: str, value: bytes) -> Json:
+        await self.server.hub.put(self._require_session(), field, value, RECORD_SECONDS)
         await self.server.hub.settle()
         return {}
 
-    def _own_key(self) -> str:
+    def _require_session(self) -> str:
         if not self.session.key:
             raise McpError(INVALID_REQUEST, "This needs a session. Initialize first.")
         return self.session.key
@@ -346,7 +346,7 @@ async def _cancelled() -> None:
     raise McpError(CANCELLED, "The request was cancelled.")
 
 
-def _short(id: RequestId | None) -> str:
+def _short_digest(id: RequestId | None) -> str:
     return hashlib.sha256(repr(id).encode()).hexdigest()[:16]
 
 

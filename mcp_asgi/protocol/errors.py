@@ -67,7 +67,7 @@ class Declined(ToolError):
 
 
 class Refusal(McpError):
-    """The host turned the caller away, with this HTTP status."""
+    """The host refused the request, with this HTTP status."""
 
     def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(REFUSED, message, status=status, headers=headers)

@@ -66,7 +66,7 @@ class AsyncBridge:
 
 
 class Job(Struct, eq=False):
-    """The user's code for one request."""
+    """Runs the user's code for one request, and can cancel it."""
 
     caller: AsyncBridge
     cancelled: bool = False
@@ -81,7 +81,7 @@ class Job(Struct, eq=False):
                 soon(task.get_loop(), lambda: self._task is task and task.cancel())
 
     def flush(self) -> None:
-        """Have what the code has emitted written. A slow client must not block a shared loop."""
+        """Send the code's events from the request's thread, where a slow client blocks no loop."""
         if (thread := self._thread) is not None:
             thread.signal.set()
         else:
@@ -91,7 +91,8 @@ class Job(Struct, eq=False):
         """Call a function of either kind, such as a guard."""
         if waits_block.get() or iscoroutinefunction(function):
             value = function(*args)
-        else:  # Not among the handlers: a cancellation must get past its guard while all are busy.
+        else:
+            # Guards have their own pool, so that a cancellation gets in while handlers are busy.
             value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
         return await self.run_async(value) if isawaitable(value) else value
 
@@ -159,15 +160,15 @@ def _is_cancelling() -> bool:
 
 
 class _RequestThread(Executor):
-    """The request's thread, doing errands for the async code that it waits on."""
+    """The request's thread, running sync work for the async code that it waits on."""
 
     def __init__(self) -> None:
         self.signal = Signal()
-        self._errands: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._pending: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-        self._errands.append((future, lambda: fn(*args, **kwargs)))
+        self._pending.append((future, lambda: fn(*args, **kwargs)))
         self.signal.set()
         return future
 
@@ -175,9 +176,9 @@ class _RequestThread(Executor):
         while not outcome:
             was_quiet = not await self.signal.wait(timers.thread_heartbeat)
             output.flush(heartbeat=was_quiet)
-            self._do_errands()
-        self._do_errands()  # Those of tasks that the code started, and did not wait for.
+            self._run_pending()
+        self._run_pending()  # The code may have started tasks, and not waited for them.
 
-    def _do_errands(self) -> None:
-        while self._errands:
-            fulfil(*self._errands.popleft())
+    def _run_pending(self) -> None:
+        while self._pending:
+            fulfil(*self._pending.popleft())

@@ -1,7 +1,7 @@
 """Threads for blocking work.
 
 `ThreadPoolExecutor` wakes one thread for every job, and for a quick handler those switches cost
-more than all the rest of its call. Here one thread at a time is roused, and it rouses the next
+more than all the rest of its call. Here one thread at a time is woken, and it wakes the next
 only if jobs remain. So quick jobs run in a row, and slow ones still each get a thread.
 """
 
@@ -26,61 +26,61 @@ class ThreadPool(Executor):
         self._name = f"mcp-asgi-{name}"
         self._unstarted = size
         self._jobs: deque[Callable[[], object]] = deque()
-        self._idle: list[threading.Lock] = []  # Each sleeping thread waits for its own.
-        self._roused = False  # Whether a thread is on its way to the queue.
+        self._idle: list[threading.Lock] = []  # Each sleeping thread waits on its own lock.
+        self._waking = False  # Whether a thread is on its way to the queue.
         self._lock = threading.Lock()
 
     def start(self, job: Callable[[], object]) -> None:
         """Run a job that reports its own outcome, and does not raise."""
         with self._lock:
             self._jobs.append(job)
-            self._rouse()
+            self._wake_one()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         self.start(partial(fulfil, future, partial(fn, *args, **kwargs)))
         return future
 
-    def _rouse(self) -> None:
-        if self._roused or not self._jobs:
+    def _wake_one(self) -> None:
+        if self._waking or not self._jobs:
             return
         if self._idle:
-            self._idle.pop().release()  # The last to sleep, so that spare threads can expire.
-            self._roused = True
+            self._idle.pop().release()  # The newest sleeper, so that spare threads expire.
+            self._waking = True
         elif self._unstarted:
             threading.Thread(target=self._work, name=self._name, daemon=True).start()
             self._unstarted -= 1
-            self._roused = True
+            self._waking = True
 
     def _work(self) -> None:
-        bed = threading.Lock()
-        bed.acquire()
-        roused = True
+        sleep_lock = threading.Lock()
+        sleep_lock.acquire()
+        was_woken = True
         while True:
-            job = self._take(bed, roused)
-            roused = job is None
+            job = self._take(sleep_lock, was_woken)
+            was_woken = job is None
             if job is not None:
                 job()
                 del job
-            elif not bed.acquire(timeout=_IDLE_SECONDS) and self._retire(bed):
+            elif not sleep_lock.acquire(timeout=_IDLE_SECONDS) and self._retire(sleep_lock):
                 return
 
-    def _take(self, bed: threading.Lock, roused: bool) -> Callable[[], object] | None:
+    def _take(self, sleep_lock: threading.Lock, was_woken: bool) -> Callable[[], object] | None:
         with self._lock:
-            self._roused = self._roused and not roused
+            self._waking = self._waking and not was_woken
             if not self._jobs:
-                self._idle.append(bed)
+                self._idle.append(sleep_lock)
                 return None
             job = self._jobs.popleft()
-            with suppress(RuntimeError):  # No more threads: those that there are will do.
-                self._rouse()
+            with suppress(RuntimeError):  # If no thread can start, the others will do the work.
+                self._wake_one()
             return job
 
-    def _retire(self, bed: threading.Lock) -> bool:
+    def _retire(self, sleep_lock: threading.Lock) -> bool:
         with self._lock:
-            if bed.acquire(blocking=False):  # It was roused at the last moment.
+            if sleep_lock.acquire(blocking=False):  # It was woken at the last moment.
                 return False
-            self._idle.remove(bed)
+            self._idle.remove(sleep_lock)
             self._unstarted += 1
             return True
 

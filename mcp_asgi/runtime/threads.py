@@ -16,8 +16,8 @@ from mcp_asgi.runtime.loggers import get_logger
 logger = get_logger()
 
 _IDLE_EXIT = 10.0
-# Under gevent, starts a greenlet on the worker's own thread from the background loop's.
-_spawn_at_home: list[Callable[..., object]] = []
+# Under gevent, this lets the background loop start a greenlet on the worker's own thread.
+_spawn_on_worker: list[Callable[..., object]] = []
 
 
 def at_fork(**hooks: Callable[[], None]) -> None:
@@ -43,10 +43,10 @@ def from_any_thread(function: Callable[..., object]) -> Callable[..., object]:
     return partial(sys.modules["gevent"].get_hub().loop.run_callback_threadsafe, function)
 
 
-def at_home(function: Callable[..., object], *args: Any) -> None:
+def on_worker_thread(function: Callable[..., object], *args: Any) -> None:
     """Call a function. From a loop under gevent, do so later, on the worker's own thread."""
-    if _spawn_at_home and asyncio._get_running_loop() is not None:
-        _spawn_at_home[-1](function, *args)
+    if _spawn_on_worker and asyncio._get_running_loop() is not None:
+        _spawn_on_worker[-1](function, *args)
     else:
         function(*args)
 
@@ -65,7 +65,7 @@ class Daemon:
         self._woken: threading.Event | None = None
 
     def wake(self) -> None:
-        at_home(self._wake)
+        on_worker_thread(self._wake)
 
     def _wake(self) -> None:
         with self._lock:
@@ -98,8 +98,8 @@ def background_loop() -> asyncio.AbstractEventLoop:
     pid = os.getpid()
     if pid not in _loops:
         if gevent_active():
-            _spawn_at_home.append(from_any_thread(sys.modules["gevent"].spawn))
-        # A real thread: in one of gevent's, the loop would count as running for every greenlet.
+            _spawn_on_worker.append(from_any_thread(sys.modules["gevent"].spawn))
+        # This must be a real thread. In a greenlet, all other greenlets would see the loop running.
         ready = _unpatched("allocate_lock")()
         ready.acquire()
         _unpatched("start_new_thread")(_run_loop, (pid, ready.release))
@@ -109,12 +109,12 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 def _run_loop(pid: int, ready: Callable[[], None]) -> None:
     try:
-        loop = asyncio.new_event_loop()  # Here, as gevent ties a selector to its first thread.
+        loop = asyncio.new_event_loop()  # gevent ties a selector to the thread that makes it.
         first = _loops.setdefault(pid, loop) is loop
     finally:
         ready()
     while first:
-        with suppress(SystemExit, KeyboardInterrupt):  # From one task. The others need their loop.
+        with suppress(SystemExit, KeyboardInterrupt):  # One task's exit must not end the others.
             loop.run_forever()
     loop.close()
 

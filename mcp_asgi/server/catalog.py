@@ -1,4 +1,4 @@
-"""The items of one server. Readers see an immutable view, so changes need no lock on calls."""
+"""The items of one server. Readers get an immutable snapshot, so a call takes no lock."""
 
 import base64
 import threading

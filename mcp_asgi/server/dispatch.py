@@ -63,18 +63,18 @@ async def _settle(server: ServerState, call: Call, method: Method) -> Json:
         call.caller.fail(Failure(Unfinished("The call has stopped at a question.")))
         return result
     except (Stopped, BaseExceptionGroup, SystemExit, Exception) as problem:
-        return await _failed(call, problem)
+        return await _answer_failure(call, problem)
     except asyncio.CancelledError as problem:
         if _is_request_cancelled(call):
             raise
-        return await _failed(call, problem)
+        return await _answer_failure(call, problem)
     finally:
         call.emit = None
         server.watchdog.calls.discard(call)
 
 
 def _is_request_cancelled(call: Call) -> bool:
-    """Whether the task that serves the request was cancelled, and not one of the handler's."""
+    """Whether the request's own task was cancelled, and not a task that the handler started."""
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     if task is not None and task.cancelling():
         call.job.cancel()
@@ -82,7 +82,7 @@ def _is_request_cancelled(call: Call) -> bool:
     return False
 
 
-async def _failed(call: Call, problem: BaseException) -> Json:
+async def _answer_failure(call: Call, problem: BaseException) -> Json:
     while isinstance(problem, BaseExceptionGroup) and len(problem.exceptions) == 1:
         problem = problem.exceptions[0]
     if isinstance(problem, Stopped):
@@ -139,7 +139,7 @@ async def _discover(server: ServerState, call: Call) -> Json:
     return {"supportedVersions": call.offered, **introduction(server), **server.list_hints}
 
 
-async def _list(kind: Kind, server: ServerState, call: Call) -> Json:
+async def _list_items(kind: Kind, server: ServerState, call: Call) -> Json:
     snapshot = await server.catalog.listed(kind, call)
     refused = [key for key, guard in snapshot.guards.items() if not await passes([guard], call)]
     page = snapshot.page(call.params.cursor, server.page_size, frozenset(refused))
@@ -147,7 +147,7 @@ async def _list(kind: Kind, server: ServerState, call: Call) -> Json:
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
-async def _upstream(server: ServerState, kind: Kind, key: str, call: Call) -> Item:
+async def _find_upstream(server: ServerState, kind: Kind, key: str, call: Call) -> Item:
     if item := await server.catalog.sources.find(kind, key, call):
         return item
     if kind == "resources":
@@ -158,12 +158,14 @@ async def _upstream(server: ServerState, kind: Kind, key: str, call: Call) -> It
 def _complete(server: ServerState, call: Call) -> Awaitable[Json]:
     ref, argument = required(call.params.ref, "ref"), required(call.params.argument, "argument")
     if ref.type == "ref/prompt":
-        return _use("prompts", server, call, required(ref.name, "ref.name"), argument)
+        return _use_item("prompts", server, call, required(ref.name, "ref.name"), argument)
     uri = required(ref.uri, "ref.uri")
-    return _use("resourceTemplates" if "{" in uri else "resources", server, call, uri, argument)
+    return _use_item(
+        "resourceTemplates" if "{" in uri else "resources", server, call, uri, argument
+    )
 
 
-async def _use(
+async def _use_item(
     kind: Kind,
     server: ServerState,
     call: Call,
@@ -174,7 +176,7 @@ async def _use(
     params = call.params
     if key is None:
         key = required(params.uri, "uri") if kind == "resources" else required(params.name, "name")
-    item = server.catalog.own(kind, key) or await _upstream(server, kind, key, call)
+    item = server.catalog.own(kind, key) or await _find_upstream(server, kind, key, call)
     if item.headers and call.headers is not None:
         headers.check_mirrored(call.headers, item.headers, call.arguments)
     server.watchdog.check_room()
@@ -202,7 +204,7 @@ async def _intercept(server: ServerState, method: Method, call: Call) -> Json:
 
 
 async def admit_subscription(server: ServerState, uri: str, call: Call) -> None:
-    """Raise unless the caller can read the resource, since its updates tell of it too.
+    """Raise unless the caller can read the resource, because its updates reveal when it changes.
 
     Only reading shows that: the check may be a decorator, or a line of the handler.
     """
@@ -221,12 +223,12 @@ async def admit_subscription(server: ServerState, uri: str, call: Call) -> None:
 
 _METHODS: dict[str, Callable[[ServerState, Call], Awaitable[Json]]] = {
     "server/discover": _discover,
-    "tools/list": partial(_list, "tools"),
-    "tools/call": partial(_use, "tools"),
-    "prompts/list": partial(_list, "prompts"),
-    "prompts/get": partial(_use, "prompts"),
-    "resources/list": partial(_list, "resources"),
-    "resources/templates/list": partial(_list, "resourceTemplates"),
-    "resources/read": partial(_use, "resources"),
+    "tools/list": partial(_list_items, "tools"),
+    "tools/call": partial(_use_item, "tools"),
+    "prompts/list": partial(_list_items, "prompts"),
+    "prompts/get": partial(_use_item, "prompts"),
+    "resources/list": partial(_list_items, "resources"),
+    "resources/templates/list": partial(_list_items, "resourceTemplates"),
+    "resources/read": partial(_use_item, "resources"),
     "completion/complete": _complete,
 }

@@ -53,8 +53,8 @@ class Extension:
                 raise ValueError("it has routes, so install it before the server is mounted")
             if self.id in state.extensions:
                 raise ValueError(f"{self.id!r} is installed already")
-            for name in methods.keys() & {*CORE_METHODS, *state.methods}:
-                raise ValueError(f"the method {name!r} exists already")
+            if taken := methods.keys() & {*CORE_METHODS, *state.methods}:
+                raise ValueError(f"the method {min(taken)!r} exists already")
         self.register(server)
         if self.id:
             state.extensions[self.id] = self.capability()

@@ -63,7 +63,7 @@ class _Hook:
 
     async def advance(self, verb: str, value: Any) -> bool:
         """Run to the next `yield` or to the end, and return whether it was a `yield`."""
-        job = Job(self._caller)  # Its own: an audit must be written even after a cancellation.
+        job = Job(self._caller)  # The call's job may be cancelled, and an audit must still run.
         if self._is_async:
             return await job.run_async(self._step_async(verb, value), self._context)
         run = operator.call if self._context is None else self._context.run

@@ -57,7 +57,7 @@ class ServerState(ServerSettings):
         _run_pending(self.unchecked)
 
     def defer(self, work: Callable[[], None]) -> None:
-        """Run `work` before the next request, once the app is whole. It must bear repeating."""
+        """Run `work` before the next request, once the app is whole. It may run twice."""
         for server in self.with_parents():
             server.deferred.append(work)
 
@@ -107,7 +107,7 @@ class ServerState(ServerSettings):
             server._broadcast(method, uri)
 
     def _list_changed(self, kind: Kind) -> None:
-        if self.serving:  # Until then it is only start-up.
+        if self.serving:  # Changes during start-up concern no client.
             group = "resources" if kind == "resourceTemplates" else kind
             self._broadcast(f"notifications/{group}/list_changed")
 

@@ -1,4 +1,4 @@
-"""Requests of 2026-07-28, which say all about themselves. Shared by every transport."""
+"""Requests of 2026-07-28, which carry their own version and capabilities, on any transport."""
 
 from collections.abc import Sequence
 

@@ -13,7 +13,7 @@ from mcp_asgi.runtime.waiting import Signal
 
 
 class StandingStream:
-    """The waiting side of a stream. Its generator yields b"" where a heartbeat is due."""
+    """What a stream's generator waits on. The generator yields b"" when a heartbeat is due."""
 
     def __init__(self, lifetime: float, on_thread: bool = False) -> None:
         self.signal = Signal()
@@ -21,7 +21,7 @@ class StandingStream:
         self.supervised = False  # Whether a library sends its heartbeats, and cuts off a stall.
         self.stopping = False
         self.gone = False
-        # What a client that does not read holds up: a task, or a thread that writes to a socket.
+        # The task or the socket to interrupt if the client stops reading.
         self.writer: asyncio.Task[object] | socket.socket | None = None
         self.writing_since: float | None = None
         self.check_client: Callable[[], None] = lambda: None
@@ -46,7 +46,7 @@ class StandingStream:
         return since is not None and self.over and time.monotonic() > since + patience
 
     async def wait(self, at_most: float = math.inf) -> bool:
-        """Return True for news, and False when only time has passed."""
+        """Return True if there is something new to read, and False after a timeout."""
         left = self._deadline - time.monotonic()
         return await self.signal.wait(min(self._heartbeat, at_most, left if left > 0 else 1))
 

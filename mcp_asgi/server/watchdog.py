@@ -1,6 +1,6 @@
-"""The calls in flight, and one thread that looks in on those that take a while.
+"""Running calls, and one thread that checks the slow ones for timeouts and cancellation.
 
-A quick call thus costs two set operations: no timer, task or subscription of its own.
+A quick call only joins and leaves a set. It needs no timer, task or subscription of its own.
 """
 
 import time
@@ -15,7 +15,7 @@ TICK = 0.05
 class Watchdog:
     def __init__(self, max_calls: int) -> None:
         self._max_calls = max_calls
-        self._daemon = Daemon("watchdog", self._round)
+        self._daemon = Daemon("watchdog", self._check_calls)
         self._reset()
         at_fork(after_in_child=self._reset)
 
@@ -35,7 +35,7 @@ class Watchdog:
             self._awake = True
             self._daemon.wake()
 
-    def _round(self) -> float | None:
+    def _check_calls(self) -> float | None:
         self._awake = False
         if not self._busy and not self.calls:
             return None
