@@ -4,8 +4,8 @@ import atexit
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,6 +57,19 @@ def _size(data: bytes) -> int:
     return len(data) + 100
 
 
+class _Inbox:
+    """Entries that skip the backplane, because their log's only reader is in this process.
+
+    This halves the CPU time of a call on the legacy SSE transport, where every message is logged.
+    """
+
+    def __init__(self) -> None:
+        self.entries: deque[bytes] = deque()
+        self.size = 0
+        self.overflowed = False  # Later entries go to the backplane too, to keep their order.
+        self.news = True  # Whether the backplane may have more.
+
+
 class Hub:
     def __init__(self, backplane: Backplane) -> None:
         self.backplane = backplane
@@ -68,6 +81,7 @@ class Hub:
     def _reset(self) -> None:
         self._topics: dict[str, set[Signal]] = {}
         self._broadcast = _UNREAD
+        self._inboxes: dict[str, _Inbox] = {}
         # For the topics and the queue. Re-entrant, as the collector may close a stream under it.
         self._lock = threading.RLock()
         self._listening = False
@@ -121,7 +135,12 @@ class Hub:
         self, log: str, data: bytes, ttl: float, urgent: bool = True, expendable: bool = False
     ) -> None:
         """Queue an entry. It is written in order, and again after a failure until it expires."""
-        if self._queued_bytes <= (_EXPENDABLE_BYTES if expendable else MAX_QUEUED_BYTES):
+        if (inbox := self._inboxes.get(log)) and not inbox.overflowed:
+            inbox.entries.append(data)
+            inbox.size += _size(data)
+            inbox.overflowed = inbox.size > _BATCH_BYTES
+            self._signal(log)
+        elif self._queued_bytes <= (_EXPENDABLE_BYTES if expendable else MAX_QUEUED_BYTES):
             self._enqueue(Post(log, data, ttl), urgent)
         elif not self._dropping:
             self._dropping = True
@@ -214,12 +233,27 @@ class Hub:
                 return []
             if after == start:
                 return entries
-        return await self._fetch(self.backplane.read, log, after)
+        if (inbox := self._inboxes.get(log)) is None:
+            return await self._fetch(self.backplane.read, log, after)
+        news, inbox.news, inbox.size = inbox.news, False, 0
+        own = [(after, inbox.entries.popleft()) for _ in range(len(inbox.entries))]
+        page = await self._fetch(self.backplane.read, log, after) if news else []
+        inbox.news |= len(page) == PAGE
+        return own + page
 
     async def _fetch(self, operation: Callable[..., T], *args: Any) -> T:
         if self.backplane.lag:
             return await blocking(self.use, operation, *args)
         return operation(*args)
+
+    @contextmanager
+    def sole_reader(self, log: str) -> Iterator[None]:
+        """Promise that nobody else reads this log, now or later."""
+        self._inboxes[log] = _Inbox()
+        try:
+            yield
+        finally:
+            del self._inboxes[log]
 
     def _keep_listening(self) -> None:
         if not self._listening:
@@ -254,5 +288,10 @@ class Hub:
 
     def _wake(self, names: set[str] | None) -> None:
         for name in list(self._topics) if names is None else names:
-            for signal in list(self._topics.get(name, ())):
-                signal.set()
+            if inbox := self._inboxes.get(name):
+                inbox.news = True
+            self._signal(name)
+
+    def _signal(self, name: str) -> None:
+        for signal in list(self._topics.get(name, ())):
+            signal.set()

@@ -52,7 +52,7 @@ async def _chunks(mount: Mount, key: str, stream: StandingStream, changes: Chang
     reader = CallLogReader(hub, f"{key}/stream")
     last_read = last_put = time.monotonic()
     try:
-        with stream.watching(hub, reader.log, BROADCAST, key):
+        with stream.watching(hub, reader.log, BROADCAST, key), hub.sole_reader(reader.log):
             # A reader that fell behind by the log's whole life would miss messages unawares.
             while time.monotonic() < last_read + LOG_SECONDS:
                 last_read = time.monotonic()

@@ -103,3 +103,19 @@ def test_signed_state(app):
     answers = {"requestState": STATE, "inputResponses": {QUESTION: accept(value="late")}}
     response = send(app, "tools/call", name="refund", arguments={"order": 7}, **answers)
     assert response["result"]["content"][0]["text"] == "7 True late"
+
+
+def test_a_session_id_of_version_2():
+    mcp = Server("shop")
+
+    @mcp.tool
+    def extensions(ctx: Context):
+        return ctx.extensions
+
+    session = (
+        "2.2025-11-25.0.fHWrc9EdqP_vAVtk_OifRQ.eyJhL2IiOnsiYyI6MX19.35e006b0ddc"
+        "6a50c28b38120b85234bf"
+    )
+    app = wsgi_app(mcp, auth=lambda request: "ada")
+    response = post(app, session, id=2, method="tools/call", params={"name": "extensions"})
+    assert response.json["result"]["structuredContent"] == {"a/b": {"c": 1}}
