@@ -23,5 +23,5 @@ nav:
   - Write: [tools.md, questions.md, views.md, gateway.md]
   - Protect: [auth.md, oauth.md, security.md]
   - Run: [transports.md, stdio.md, deployment.md, cli.md, testing.md, observability.md]
-  - Extend: [extensions.md, adapters.md]
+  - Extend: [extensions.md, adapters.md, principal.md]
   - Understand: [performance.md, architecture.md, reference.md]

@@ -31,8 +31,8 @@ class Post(NamedTuple):
 
 
 class Backplane(ABC):
-    # Seconds that other workers' `peek` may need to see a write. With none, reads are local, and
-    # quick enough for a loop.
+    # Seconds that other workers' `peek` may need to see a write. 0 also means that reads are
+    # local, and may run on an event loop.
     lag = 0.0
 
     @abstractmethod

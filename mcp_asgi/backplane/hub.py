@@ -82,7 +82,8 @@ class Hub:
         self._topics: dict[str, set[Signal]] = {}
         self._broadcast = _UNREAD
         self._inboxes: dict[str, _Inbox] = {}
-        # For the topics and the queue. Re-entrant, as the collector may close a stream under it.
+        # This guards the topics and the queue. It is re-entrant, because garbage collection may
+        # close a stream while it is held.
         self._lock = threading.RLock()
         self._listening = False
         self._queue: deque[tuple[Post, float]] = deque()  # Each with the time that it expires.

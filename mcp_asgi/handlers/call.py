@@ -22,13 +22,13 @@ class Call(CallInfo, kw_only=True):
     offered: Sequence[str] = VERSIONS  # The versions that the transport serves.
     headers: Headers | None = None  # Set if they must repeat parts of the body.
     session: str = ""  # The key of an older client's session.
-    emit: Callable[[bytes, bool], None] | None = None  # The flag marks progress reports.
+    emit: Callable[[bytes, bool], None] | None = None  # Takes (message, is_progress).
     tick: Callable[["Call"], None] | None = None  # The watchdog calls it while the call runs.
 
     started: float = field(default_factory=time.monotonic)
     timeout: float | None = None
     timed_out: bool = False
-    reported: float = float("-inf")  # The last progress sent under its token.
+    last_progress: float = float("-inf")
     error: McpError | None = None  # Set even if the error became an `isError` result.
     sources: int = 0  # How many upstream servers the serving catalog has, once it asks them.
     has_run: bool = False  # Whether the app's code has started on it, and so may have written.

@@ -105,12 +105,12 @@ class Context(Generic[User]):
         """Report progress, if the client asked for it. Reports that do not advance are dropped."""
         call = self._alive()
         token = call.meta.get("progressToken")
-        if not jsonrpc.is_id(token) or not call.reported < done < float("inf"):
+        if not jsonrpc.is_id(token) or not call.last_progress < done < float("inf"):
             return
         allowed = PROGRESS_BURST + PROGRESS_PER_SECOND * (time.monotonic() - call.started)
         if self._reports >= allowed and done != total:
             return
-        call.reported, self._reports = float(done), self._reports + 1
+        call.last_progress, self._reports = float(done), self._reports + 1
         params: Json = {"progressToken": token, "progress": _number(done)}
         if total is not None:
             params["total"] = _number(total)

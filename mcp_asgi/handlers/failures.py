@@ -20,7 +20,7 @@ from mcp_asgi.runtime.loggers import get_logger
 
 logger = get_logger()
 
-# Middleware often answers a 404 with a page of its own, and leaves this status alone.
+# This is not 404, because middleware often replaces a 404 with a page of its own.
 _FAILED_STATUS = 422
 
 

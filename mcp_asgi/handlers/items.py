@@ -142,7 +142,7 @@ async def _run_handler(
 ) -> Json:
     caller = call.caller
     if signature.is_decorated and signature.contexts:
-        # The decorator may log a user in, who would be unknown when an answer comes back.
+        # Fix the identity now. An answer is verified before a decorator can log anyone in.
         with suppress(ConfigurationError):
             caller.identity()
     caller.output.acknowledge()

@@ -20,7 +20,7 @@ _CONTAINERS = (dict, list, tuple)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
-class Output:
+class ReturnType:
     """A declared return type. With `Any`, whatever JSON can carry is taken as it is."""
 
     def __init__(self, annotation: Any) -> None:
@@ -136,8 +136,8 @@ def _plain(value: Any) -> Any:
 
 
 @cache
-def untyped() -> Output:
-    return Output(Any)
+def untyped() -> ReturnType:
+    return ReturnType(Any)
 
 
 def as_object(schema: Json) -> Json:

@@ -47,7 +47,9 @@ class Resource(Completable):
         self.template = template
         self._arguments = Arguments(signature.fields, takes_extra=signature.takes_extra)
         self._check_variables()
-        self._output = None if _is_document(signature.returns) else output.Output(signature.returns)
+        self._output = (
+            None if _is_document(signature.returns) else output.ReturnType(signature.returns)
+        )
         guess = {str: "text/plain", bytes: "application/octet-stream"}.get(signature.returns)
         self._mime_type = options.get("mime_type") or (self._output and "application/json") or guess
         self._hints = cache_hints(

@@ -55,7 +55,7 @@ class Tool(Item):
         )
         self._check_inputs(self._arguments.schema, raw="input_schema" in options)
         self.headers = schemas.mirrored_headers(self._arguments.schema)
-        self._output: output.Output | None = None
+        self._output: output.ReturnType | None = None
         self._wrap: bool | None = None  # Whether data goes under "result", if a schema says.
         self._check: Callable[[Any], list[Any]] | None = None
         listing: Json = describe(signature, options) | {
@@ -84,10 +84,10 @@ class Tool(Item):
         elif _is_content(returns):
             # There is no schema, because some results have no data. Any data is still filtered.
             if data := _data_members(returns):
-                self._output = output.Output(reduce(operator.or_, data))
+                self._output = output.ReturnType(reduce(operator.or_, data))
             return None
         else:
-            self._output = output.Output(returns)
+            self._output = output.ReturnType(returns)
             schema = self._output.schema
         self._wrap = schema.get("type") != "object"
         return output.as_object(schema)
@@ -126,7 +126,7 @@ class Tool(Item):
             result["_meta"] = msgspec.json.decode(output.untyped().dump(value.meta))
         return result | {"content": _blocks(content, version)}
 
-    def _structured(self, value: Any, declared: output.Output | None) -> Json:
+    def _structured(self, value: Any, declared: output.ReturnType | None) -> Json:
         data = (declared or output.untyped()).dump(value)
         if self._check is not None and (problems := self._check(msgspec.json.decode(data))):
             raise ValueError(f"The result does not fit output_schema: {problems}")

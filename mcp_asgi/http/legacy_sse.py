@@ -36,7 +36,8 @@ async def connect(mount: Mount, exchange: Exchange) -> Reply:
     hub, owner = mount.server.hub, exchange.caller.owner()
     id = session_ids.new_id(Handshake(versions.OLDEST), owner)
     key = session_ids.read_id(id, owner).key
-    exchange.expires_at = float("inf")  # The session outlives a token, and would end with this.
+    # Ignore the token's expiry, because closing this stream would end the session.
+    exchange.expires_at = float("inf")
     with mount.opening_stream(exchange) as stream:
         changes = Changes(hub, await hub.end(BROADCAST))
         await hub.put(key, "open", b"1", stream.lifetime + LOG_SECONDS)

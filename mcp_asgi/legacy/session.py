@@ -50,7 +50,7 @@ _STATELESS_ONLY = ("server/discover", "subscriptions/listen")
 class StoredCall(Struct):
     """A call that waits for its client. A round's questions are put one after another."""
 
-    ref: CallRef = msgspec.field(name="address")  # Its name in version 1 of the backplane.
+    ref: CallRef = msgspec.field(name="address")  # Version 1 of the backplane stores it so.
     params: bytes
     state: str
     questions: dict[str, Json]
@@ -104,22 +104,26 @@ class LegacySession(Struct):
         )
         call.session = self.session.key
         if resumed is not None:
-            call.resumed, call.reported = True, resumed.reported
+            call.resumed, call.last_progress = True, resumed.reported
         if self.writer is not None:
             call.emit, call.capabilities = self.writer.emit, self.session.capabilities
             call.log_level = self.record.get("level", b"info").decode()
         elif extensions := self.session.capabilities.get("extensions"):
             call.capabilities = {"extensions": extensions}  # No question could reach the client.
         self.began(call)
-        own = _METHODS.get(method)
+        own = _SESSION_METHODS.get(method)
         result = await dispatch.dispatch(self.server, call, partial(own, self) if own else None)
-        if result.pop("resultType", None) == "input_required":
+        if result.get("resultType") == "input_required":
             assert self.writer is not None
             state, asked = result["requestState"], result["inputRequests"]
             again = jsonrpc.raw_params(message.source)
-            stored_call = StoredCall(self.writer.ref, again, state, asked, reported=call.reported)
+            stored_call = StoredCall(
+                self.writer.ref, again, state, asked, reported=call.last_progress
+            )
             await self._ask(stored_call, self.writer)
             return None
+        if result.get("resultType") == "complete":  # Any other type is an extension's, and stays.
+            del result["resultType"]
         result.pop("ttlMs", None)
         result.pop("cacheScope", None)
         return jsonrpc.response(id, result)
@@ -323,7 +327,7 @@ class LegacySession(Struct):
         return self.session.key
 
 
-_METHODS = {
+_SESSION_METHODS = {
     "initialize": LegacySession._initialize,
     "ping": LegacySession._ping,
     "logging/setLevel": LegacySession._set_level,

@@ -110,10 +110,11 @@ def block(content: Content | str, version: str) -> Content:
     """Return content as a block that a client of this version understands."""
     if isinstance(content, ResourceLink) and version < versions.LINKS:
         return Text(f"{content.name}: {content.uri}")
-    if isinstance(content, Audio) and version < versions.BATCHING:
+    if isinstance(content, Audio) and version < versions.AUDIO:
         return EmbeddedResource(Contents("audio:", blob=content.data, mime_type=content.mime_type))
     if isinstance(content, Content):
         return content
-    if not hasattr(content, "splitlines"):  # Lazy strings have it. A stray object must not leak.
+    # Take strings and lazy strings only, because the text of another object may hold secrets.
+    if not hasattr(content, "splitlines"):
         raise TypeError(f"Content is text or a block such as Image, not {type(content).__name__}.")
     return Text(str(content))

@@ -24,7 +24,7 @@ MAX_ID_LENGTH = 1024
 # Clients' ways of saying "none". PHP and Lua cannot tell an empty list from an empty object.
 NOTHING = (b"", b"null", b"[]", b'""')
 
-# The methods whose parameters `Params` describes. An extension may give those names other types.
+# The methods whose parameters `Params` describes. Others may use those names with other types.
 CORE_METHODS = frozenset(
     {
         "completion/complete",
@@ -115,7 +115,7 @@ class RpcMessage(Struct):
 
     @property
     def reply_id(self) -> RequestId | None:
-        """The id to put in an error about this message. A response's is ours, not the client's."""
+        """The id for an error about this message. A response has none: its id is our request's."""
         is_response = self.method is UNSET and (self.result or self.error is not None)
         return self.id if is_id(self.id) and not is_response else None
 

@@ -20,7 +20,7 @@ HeaderList = Sequence[tuple[str, str]]
 
 
 class Reply(Struct):
-    """`body`, then `stream`. If the head of the response has gone, they only continue that."""
+    """Send `body`, then `stream`. The status and headers are skipped if some went already."""
 
     status: int
     headers: dict[str, str]

@@ -7,7 +7,8 @@ from mcp_asgi.protocol.errors import UNSUPPORTED_VERSION, McpError
 STATELESS = "2026-07-28"
 POLLING = "2025-11-25"  # The first whose clients resume a stream that the server closed.
 LINKS = "2025-06-18"  # The first with resource links, and the first without batches.
-BATCHING = "2025-03-26"  # The only one with batches, and the first with audio.
+BATCHING = "2025-03-26"  # The only one with batches.
+AUDIO = BATCHING  # The first with audio.
 OLDEST = "2024-11-05"
 
 VERSIONS = (STATELESS, POLLING, LINKS, BATCHING, OLDEST)

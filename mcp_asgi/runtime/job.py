@@ -31,13 +31,13 @@ class Stopped(BaseException):
 
 
 class Output:
-    """The HTTP response of a request that is running. This base stands for having none."""
+    """A running request's HTTP response. This base class does nothing, for calls without one."""
 
     def flush(self, heartbeat: bool = False) -> None:
         """Write the events that wait, if that takes the request's own thread."""
 
     def acknowledge(self) -> None:
-        """The work starts now. If the response is a mere 202, it need not wait for the end."""
+        """The handler is about to start. If the response is only a 202, it can be sent now."""
 
 
 NO_OUTPUT = Output()

@@ -70,7 +70,7 @@ class Signal:
 
 def soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Call back on a loop from any thread, unless the loop has closed."""
-    # To gevent's greenlets on the loop's thread it seems to run, although it sleeps.
+    # Under gevent the loop can look current while it sleeps, so it must be woken.
     if asyncio._get_running_loop() is loop and not gevent_active():
         loop.call_soon(callback, *args)
     else:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.extension_methods import as_json_object
 from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished, as_result
 from mcp_asgi.handlers.items import Item, Kind
-from mcp_asgi.handlers.methods import as_json_object
 from mcp_asgi.handlers.question_state import Unanswered
 from mcp_asgi.handlers.translation import passes, translate
 from mcp_asgi.protocol import headers, versions
@@ -38,18 +38,18 @@ def dispatch(server: ServerState, call: Call, method: Method | None = None) -> A
     if hooks := server.hooks:
         method = partial(middleware.run_hooks, hooks, method=method)
     if logs.enabled():
-        return logs.record(call, partial(_settle, server, method=method), server.log_arguments)
-    return _settle(server, call, method)
+        return logs.record(call, partial(_run_method, server, method=method), server.log_arguments)
+    return _run_method(server, call, method)
 
 
-async def _settle(server: ServerState, call: Call, method: Method) -> Json:
+async def _run_method(server: ServerState, call: Call, method: Method) -> Json:
     """Turn every way in which a method can end into a result or an McpError."""
     server.watchdog.enter(call)
     try:
         if server.deferred:
             server.prepare()
         server.serving = True
-        if server.unchecked:
+        if server.pending_checks:
             server.check()
         try:
             result = await method(call)
@@ -206,7 +206,7 @@ async def _intercept(server: ServerState, method: Method, call: Call) -> Json:
 async def admit_subscription(server: ServerState, uri: str, call: Call) -> None:
     """Raise unless the caller can read the resource, because its updates reveal when it changes.
 
-    Only reading shows that: the check may be a decorator, or a line of the handler.
+    It does a real read, because the permission check may be in a decorator or in the handler.
     """
     read = Call(
         call.caller,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mcp_asgi.handlers.context import Context
-from mcp_asgi.handlers.methods import MethodHandler
+from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.protocol.jsonrpc import CORE_METHODS, Json
 from mcp_asgi.server.routes import Route

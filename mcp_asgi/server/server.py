@@ -183,7 +183,7 @@ class Server:
                 register(signature)
             if check := placement.watch(function, frame):
                 for server in self._state.with_parents():
-                    server.unchecked.append(check)
+                    server.pending_checks.append(check)
             return function
 
         return decorator if function is None else decorator(function)

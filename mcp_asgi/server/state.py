@@ -9,8 +9,8 @@ from typing import Any
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.handlers.completions import Completable
 from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.items import Item, Kind, Options
-from mcp_asgi.handlers.methods import MethodHandler
 from mcp_asgi.handlers.settings import ServerSettings
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.protocol import jsonrpc
@@ -41,7 +41,7 @@ class ServerState(ServerSettings):
     parents: list[tuple["ServerState", Inclusion]] = field(default_factory=list)
     mounted: bool = False
     serving: bool = False
-    unchecked: list[Callable[[], None]] = field(default_factory=list)
+    pending_checks: list[Callable[[], None]] = field(default_factory=list)
     deferred: list[Callable[[], None]] = field(default_factory=list)
 
     # What extensions have added.
@@ -54,7 +54,7 @@ class ServerState(ServerSettings):
 
     def check(self) -> None:
         """Raise for mistakes that show only once all decorators have been applied."""
-        _run_pending(self.unchecked)
+        _run_pending(self.pending_checks)
 
     def defer(self, work: Callable[[], None]) -> None:
         """Run `work` before the next request, once the app is whole. It may run twice."""
@@ -91,7 +91,7 @@ class ServerState(ServerSettings):
         self.catalog.sources.adopt(other.catalog.sources, inclusion)
         other.parents.append((self, inclusion))
         for server in self.with_parents():
-            server.unchecked += other.unchecked
+            server.pending_checks += other.pending_checks
             server.deferred += other.deferred
 
     def with_parents(self) -> Iterator["ServerState"]:
@@ -113,7 +113,7 @@ class ServerState(ServerSettings):
 
     def _broadcast(self, method: str, uri: str | None = None) -> None:
         self.hub.post(BROADCAST, jsonrpc.encode([method, uri]), CHANGE_SECONDS)
-        # A job's process may exit at once, so write now, unless that would hold up a loop.
+        # A script may exit at once, so write now, unless that would hold up a loop.
         # A failure must not break the view that notified.
         if asyncio._get_running_loop() is None:
             self.hub.try_flush()

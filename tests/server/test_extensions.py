@@ -50,7 +50,7 @@ class Counter(Extension):
     def intercept(self, ctx):
         if "shortcut" in ctx.params:
             return {"content": [{"type": "text", "text": "Intercepted"}]}
-        return None
+        return {"resultType": "ticket"} if "later" in ctx.params else None
 
     def echo(self, request, body):
         return Reply(200, {"Content-Type": "text/plain"}, request.query.encode() + body)
@@ -165,6 +165,7 @@ def test_an_interceptor_answers_after_the_guards(asgi_url, era):
     with connected(asgi_url, era) as client:
         assert text(client.call("own")) == "own"
         assert text(client.request("tools/call", name="own", shortcut=1)) == "Intercepted"
+        assert client.request("tools/call", name="own", later=1)["resultType"] == "ticket"
         assert text(client.request("tools/call", name="guarded", shortcut=1)).endswith("denied.")
 
 
