@@ -1,9 +1,9 @@
 """One call to an upstream, which may outlast the request that began it.
 
 Our own handlers run again after a question. An upstream's call must not, so it stays open in
-the worker that began it. The request that brings the answer, on whichever worker, posts that
-to the backplane and follows the rest of the call from there. Each stretch between questions is
-a *leg* with a log of its own.
+the worker that began it. The stretch from one question to the next is a round. The first round's
+events go straight to the request that began the call. Each later round has a call log, which is
+read by the request that brought the answer, on whichever worker that is.
 """
 
 import asyncio
@@ -16,20 +16,30 @@ from typing import Any
 import msgspec
 from mcp.shared.exceptions import MCPError
 
-from mcp_asgi.backplane.base import PAGE, START, BackplaneError
+from mcp_asgi.backplane.base import START, BackplaneError
 from mcp_asgi.backplane.hub import Hub
 from mcp_asgi.gateway.errors import UpstreamError
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.failures import Unexpected
 from mcp_asgi.handlers.question_state import MAX_ROUNDS
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots
+from mcp_asgi.legacy.call_log import (
+    NO_ANSWER,
+    CallLogReader,
+    CallLogWriter,
+    CallLost,
+    CallRef,
+    LogEntry,
+    decode_entry,
+)
 from mcp_asgi.protocol.errors import INVALID_REQUEST, UNAVAILABLE, McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.waiting import Signal, spawn
 
-Event = tuple[str, Any]  # Its kind is "progress", "log", "alive", or one that ends a leg:
-LAST = ("question", "result", "error")
+Event = tuple[str, Any]  # Its kind is "progress", "log", or one of LAST.
+LAST = ("question", "result", "error")  # The kinds of event that end a round.
+ROUND = "leg"  # The key of the round in version 1 of the signed state.
 Send = Callable[[Json], Awaitable[Json]]
 
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
@@ -77,16 +87,17 @@ class Relay:
         self.person = person or self.ticket  # No two strangers count as one.
         self.capabilities = abilities(call) if call.method in _ASKING_METHODS else {}
         self.log_level = call.log_level
-        self._hub, self._seconds = call.server.hub, call.server.question_timeout
+        self._hub, self._question_timeout = call.server.hub, call.server.question_timeout
         self._deliver = deliver
-        self._leg = 0
-        self._turn = asyncio.Lock()
+        self._round = 0
+        self._log: CallLogWriter | None = None  # The first round has none.
+        self._question_lock = asyncio.Lock()
         self._answer: asyncio.Future[Json] | None = None
         self._task: asyncio.Task[Any] | None = None
 
     @property
     def asking(self) -> bool:
-        return self._turn.locked()
+        return self._question_lock.locked()
 
     async def run(self, send: Send, params: Json, remote: bool) -> None:
         self._task = asyncio.current_task()
@@ -114,7 +125,7 @@ class Relay:
                 return "result", result
             questions, state = result.get("inputRequests"), result.get("requestState")
             if questions and remote:  # Any worker can go on from here.
-                return "question", {"questions": questions, "state": state, "leg": self.ticket[:8]}
+                return "question", {"questions": questions, "state": state, ROUND: self.ticket[:8]}
             # A local upstream seals its state with a key that no other process has.
             answers = await self.ask(questions) if questions else await asyncio.sleep(0.1, {})
             kept = params.keys() - {"inputResponses", "requestState"}
@@ -125,27 +136,33 @@ class Relay:
         self.emit("error", (error.code, error.message, error.data, error.status))
 
     def emit(self, kind: str, data: Any) -> None:
-        if not self._leg:
-            return self._deliver((kind, data))
-        seconds = timers.patience + (kind != "alive") * self._seconds
-        log, entry = _log(self.ticket, self._leg), _encode((kind, data))
-        return self._hub.post(log, entry, seconds, expendable=kind in ("progress", "log"))
+        """Send an event to the request that serves the current round."""
+        if self._log is None:
+            self._deliver((kind, data))
+        elif kind in LAST:
+            self._log.finish(_encode((kind, data)))
+        else:
+            self._log.emit(_encode((kind, data)), kind == "progress")
 
     async def ask(self, questions: Json) -> Json:
-        async with self._turn:
+        """End the round with these questions, and wait for their answers."""
+        async with self._question_lock:
             if self._task is None:
                 raise MCPError(INVALID_REQUEST, "The call is over.")
             self._answer = asyncio.get_running_loop().create_future()
-            where = {"ticket": self.ticket, "leg": self._leg + 1}
-            self.emit("question", where | {"questions": questions})
-            self._leg += 1
-            if self._leg == 1:
-                spawn(self._attend())
+            self._round += 1
+            self.emit(
+                "question", {"ticket": self.ticket, ROUND: self._round, "questions": questions}
+            )
+            ref = _call_ref(self.ticket, self._round, self._question_timeout)
+            self._log = CallLogWriter(self._hub, ref)
+            if self._round == 1:
+                spawn(self._receive_answers())
             try:
-                return await asyncio.wait_for(self._answer, self._seconds + 1)
+                return await asyncio.wait_for(self._answer, self._question_timeout + 1)
             except TimeoutError:
                 self._cancel()
-                raise MCPError(UNAVAILABLE, "The question was not answered in time.") from None
+                raise MCPError(UNAVAILABLE, NO_ANSWER.message) from None
 
     def _cancel(self) -> None:
         if self._answer is not None and not self._answer.done():
@@ -153,64 +170,72 @@ class Relay:
         if self._task is not None:
             self._task.cancel()
 
-    async def _attend(self) -> None:
-        """Take answers and cancellations from the backplane, and show that the call lives."""
-        async with aclosing(_entries(self._hub, _log(self.ticket))) as entries:
-            async for entry in entries:
-                if entry is not None and entry[0] == self._leg:
-                    if entry[1] is None:
-                        self._cancel()
-                    elif self._answer is not None and not self._answer.done():
-                        self._answer.set_result(entry[1])
-                if self._task is None and not self.asking:
-                    return
-                if self._answer is not None and self._answer.done():
-                    self.emit("alive", None)
+    async def _receive_answers(self) -> None:
+        """Take what `send_answers` posts until the call ends, and keep up its signs of life."""
+        log, signal, cursor = _answers_log(self.ticket), Signal(), START
+        self._hub.watch(log, signal)
+        try:
+            while self._task is not None or self.asking:
+                with suppress(BackplaneError):
+                    for cursor, data in await self._hub.read(log, cursor):  # noqa: B007, B020
+                        self._on_answers(*msgspec.json.decode(data))
+                if self._log and self._answer and self._answer.done():
+                    self._log.beat()
+                await signal.wait(timers.sign_of_life)
+        finally:
+            self._hub.unwatch(log, signal)
+
+    def _on_answers(self, round: int, answers: Json | None) -> None:
+        if round != self._round:
+            return
+        if answers is None:
+            self._cancel()
+        elif self._answer and not self._answer.done():
+            self._answer.set_result(answers)
+            if self._log and self._task:
+                self._log.start()
 
 
-def post(hub: Hub, ticket: str, leg: int, answers: Json | None) -> None:
-    """Send answers to a call that waits, wherever it is. None cancels it."""
-    hub.post(_log(ticket), _encode((leg, answers)), 2 * timers.patience)
+def send_answers(hub: Hub, ticket: str, round: int, answers: Json | None) -> None:
+    """Send answers to a call that waits in any worker. None cancels the call."""
+    hub.post(_answers_log(ticket), _encode((round, answers)), 2 * timers.patience)
 
 
-async def resume(hub: Hub, ticket: str, leg: int, answers: Json) -> AsyncGenerator[Event, None]:
-    """Answer a call that waits, and yield the events of its next leg."""
-    post(hub, ticket, leg, answers)
-    heard, ended = time.monotonic(), False
+async def resume(hub: Hub, ticket: str, round: int, answers: Json) -> AsyncGenerator[Event, None]:
+    """Answer a call that waits, and yield the events of its next round."""
+    send_answers(hub, ticket, round, answers)
+    ref, ended = _call_ref(ticket, round), False
     try:
-        async with aclosing(_entries(hub, _log(ticket, leg))) as entries:
-            async for entry in entries:
-                if entry is not None:
-                    heard, ended = time.monotonic(), entry[0] in LAST
-                    yield entry
-                elif time.monotonic() > heard + timers.patience:
-                    raise UpstreamError(
-                        "The worker that held this call is gone. The call may have run in part."
-                    )
+        async with aclosing(CallLogReader(hub, ref.log, _decode_entry).follow(ref)) as messages:
+            async for message in messages:
+                kind, data = msgspec.json.decode(message)
+                ended = kind in LAST
+                yield kind, data
+    except CallLost:
+        raise UpstreamError(
+            "The worker that held this call is gone. The call may have run in part."
+        ) from None
     finally:
         if not ended:
-            post(hub, ticket, leg, None)
+            send_answers(hub, ticket, round, None)
 
 
-async def _entries(hub: Hub, log: str) -> AsyncGenerator[Any, None]:
-    """Yield a log's entries as they come, and None after each quiet beat."""
-    signal, cursor = Signal(), START
-    hub.watch(log, signal)
-    try:
-        while True:
-            page = []
-            with suppress(BackplaneError):
-                page = await hub.read(log, cursor)
-            for cursor, data in page:  # noqa: B007
-                yield msgspec.json.decode(data)
-            if len(page) < PAGE and not await signal.wait(timers.sign_of_life):
-                yield None
-    finally:
-        hub.unwatch(log, signal)
+def _answers_log(ticket: str) -> str:
+    return f"relay/{ticket}/answers"
 
 
-def _log(ticket: str, leg: object = "answers") -> str:
-    return f"relay/{ticket}/{leg}"
+def _call_ref(ticket: str, round: int, question_timeout: float = 0) -> CallRef:
+    """Events can come while the question is open, so the log must outlast the wait for it."""
+    return CallRef(f"relay/{ticket}/{round}", question_timeout + timers.patience, None, "")
+
+
+def _decode_entry(stored: bytes) -> LogEntry:
+    """Also read a bare JSON event, which is what a worker of release 0.1 stores."""
+    if not stored.startswith(b"["):
+        return decode_entry(stored)
+    kind, _ = msgspec.json.decode(stored)
+    due = None if kind in LAST else time.time() + timers.patience
+    return LogEntry(None, "", 0, b"" if kind == "alive" else stored, due)
 
 
 _encode = msgspec.json.Encoder().encode

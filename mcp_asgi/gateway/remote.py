@@ -90,13 +90,13 @@ class Remote(Item):
             _answers(call, kept)
         except McpError:
             if "ticket" in kept:
-                relay.post(call.server.hub, kept["ticket"], kept["leg"], None)
+                relay.send_answers(call.server.hub, kept["ticket"], kept[relay.ROUND], None)
             raise
         raise Unanswered
 
     async def _resumed(self, call: Call, kept: Json, answers: Json) -> AsyncGenerator[Event, None]:
         await self._visit.admit()
-        events = relay.resume(call.server.hub, kept["ticket"], kept["leg"], answers)
+        events = relay.resume(call.server.hub, kept["ticket"], kept[relay.ROUND], answers)
         async with aclosing(events):
             async for event in events:
                 yield event
@@ -132,15 +132,15 @@ async def _follow(events: AsyncGenerator[Event, None], context: Context) -> Even
 class _Passed(Question):
     """An upstream's question. It and its answer, a refusal too, pass as they are."""
 
-    def __init__(self, key: str, request: Json, leg: object) -> None:
-        self._leg = leg
+    def __init__(self, key: str, request: Json, round: object) -> None:
+        self._round = round
         self.key, self.method, self._request = key, request.get("method", ""), request
 
     def params(self, version: str) -> Json:
         params = self._request.get("params") or {}
         passed = {key: params[key] for key in params if key not in ("elicitationId", "task")}
         # Answers are filed by question, and an upstream may ask the very same one again.
-        return passed | {"_meta": _unreserved(params.get("_meta")) | {"mcp-asgi/leg": self._leg}}
+        return passed | {"_meta": _unreserved(params.get("_meta")) | {"mcp-asgi/leg": self._round}}
 
     def missing(self, capabilities: Json) -> Json | None:
         return relay.lacking(self._request, capabilities)
@@ -152,7 +152,7 @@ class _Passed(Question):
 def _answers(call: Call, kept: Json) -> Json:
     """Return the answers to the upstream's last questions, or end the run to get them."""
     asked = kept["questions"]
-    questions = [_Passed(key, request, kept["leg"]) for key, request in asked.items()]
+    questions = [_Passed(key, request, kept[relay.ROUND]) for key, request in asked.items()]
     return dict(zip(asked, call.get_question_state().ask(questions), strict=True))
 
 

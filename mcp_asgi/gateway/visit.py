@@ -99,7 +99,7 @@ class Visit:
         return _in_background(using())
 
     async def relay(self, params: Json, options: CallOptions) -> AsyncGenerator[Event, None]:
-        """Begin the call, and yield the events of its first leg."""
+        """Begin the call, and yield the events of its first round."""
         loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
         call, target = self.call, self.settings.target
         relay = Relay(call, self._person, lambda event: soon(loop, events.put_nowait, event))
