@@ -7,20 +7,20 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing, asynccontextmanager, redirect_stdout, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from typing import Any
 
 import click
 import httpx2
 from mcp import Client, StdioServerParameters
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPDeprecationWarning
 from mcp_types import ElicitResult
 
 from mcp_asgi.cli import display, targets
+from mcp_asgi.gateway.errors import root_cause
+from mcp_asgi.gateway.url import open_streams
 from mcp_asgi.protocol.jsonrpc import Json
 
 _LISTS = {
@@ -47,18 +47,17 @@ def run(
     if headers and not targets.is_url(target):
         raise click.UsageError("--header goes with a URL, which starts with http:// or https://.")
     warnings.simplefilter("ignore", MCPDeprecationWarning)
-    logging.basicConfig(handlers=[display.Notes()])
+    logging.basicConfig(handlers=[display.WarningHandler()])
     try:
         return asyncio.run(connected())
-    except Exception as problem:
-        while isinstance(problem, ExceptionGroup):
-            problem = problem.exceptions[0]
+    except Exception as error:
+        problem = root_cause(error)
         if isinstance(problem, click.ClickException):
             raise problem from None
         raise click.ClickException(display.plain(_reason(problem, statuses))) from problem
 
 
-def _reason(problem: Exception, statuses: list[int]) -> str:
+def _reason(problem: BaseException, statuses: list[int]) -> str:
     if isinstance(problem, TimeoutError):
         return "There was no answer in time. --timeout sets the limit."
     reason = str(problem) or type(problem).__name__
@@ -74,48 +73,32 @@ def _reason(problem: Exception, statuses: list[int]) -> str:
 
 
 def _connect(target: str, headers: dict[str, str], statuses: list[int]) -> Client:
+    """Return a client that has not connected yet. HTTP statuses are appended to `statuses`."""
     client = partial(Client, elicitation_callback=_ask, logging_callback=_log, log_level="info")
     if not targets.is_url(target):
         command = targets.own_command("stdio", target)
         return client(StdioServerParameters(**command, env=dict(os.environ)))
     legacy = targets.is_legacy_sse(targets.url(target))
-    return client(_streams(target, headers, legacy, statuses), mode="legacy" if legacy else "auto")
 
-
-@asynccontextmanager
-async def _streams(
-    url: str, headers: dict[str, str], legacy: bool, statuses: list[int]
-) -> AsyncIterator[Any]:
-    async def note(response: httpx2.Response) -> None:
-        posted = response.request.method == "POST"
-        if legacy or posted:
+    async def record_status(response: httpx2.Response) -> None:
+        if legacy or response.request.method == "POST":
             statuses.append(response.status_code)
-        if legacy and posted and response.is_error:
-            await streams[0].aclose()  # The SDK stops writing, and would leave the call waiting.
 
-    http = httpx2.AsyncClient(
-        headers=headers, timeout=httpx2.Timeout(None, connect=30), event_hooks={"response": [note]}
-    )
-    limit = 64 * 2**20  # The SDK's own, of 1 MiB, would lose the result of a tool that has run.
-    if legacy:
-        opening = sse_client(
-            url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit
-        )
-    else:
-        opening = streamable_http_client(url, http_client=http, max_sse_event_size=limit)
-    async with aclosing(http), opening as streams:
-        yield streams
+    http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=30))
+    http.event_hooks["response"].append(record_status)
+    streams = open_streams(target, http, legacy_sse=legacy)
+    return client(streams, mode="legacy" if legacy else "auto")
 
 
 def _dump(model: Any) -> Json:
     return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
-async def everything(client: Client) -> Json:
-    return {kind: await _listed(client, kind) for kind in _LISTS}
+async def list_all(client: Client) -> Json:
+    return {kind: await _list(client, kind) for kind in _LISTS}
 
 
-async def _listed(client: Client, kind: str) -> list[Json]:
+async def _list(client: Client, kind: str) -> list[Json]:
     capability, method = _LISTS[kind]
     found: list[Json] = []
     cursors: list[str | None] = [None]
@@ -129,17 +112,17 @@ async def _listed(client: Client, kind: str) -> list[Json]:
 
 
 async def call(client: Client, name: str, words: Sequence[str]) -> Json:
-    schemas = {tool["name"]: tool["inputSchema"] for tool in await _listed(client, "tools")}
+    schemas = {tool["name"]: tool["inputSchema"] for tool in await _list(client, "tools")}
     if name not in schemas:
         nearest = difflib.get_close_matches(name, schemas, 1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise click.ClickException(f"The server lists no tool {name!r}.{hint}")
-    arguments = _arguments(words, schemas[name].get("properties", {}))
+    arguments = _parse_arguments(words, schemas[name].get("properties", {}))
     with display.progress(name) as report:
         return _dump(await client.call_tool(name, arguments, progress_callback=report))
 
 
-def _arguments(words: Sequence[str], fields: Json) -> Json:
+def _parse_arguments(words: Sequence[str], fields: Json) -> Json:
     arguments: Json = {}
     for word in words:
         name, equals, text = word.partition("=")
@@ -149,14 +132,14 @@ def _arguments(words: Sequence[str], fields: Json) -> Json:
             except ValueError as error:
                 raise click.UsageError(f"The arguments are not valid JSON: {error}") from None
         elif equals:
-            arguments[name] = _typed(text, fields.get(name, {}))
+            arguments[name] = _parse_value(text, fields.get(name, {}))
         else:
             raise click.UsageError(f"Expected name=value or a JSON object, not {word!r}.")
     return arguments
 
 
-def _typed(text: str, schema: Json) -> Any:
-    """Text stays text wherever the schema allows it, so that `zip=01234` keeps its zero."""
+def _parse_value(text: str, schema: Json) -> Any:
+    """Keep a string wherever the schema allows one, so that `zip=01234` keeps its zero."""
     kinds = [each.get("type", ()) for each in schema.get("anyOf", [schema])]
     if not any("string" in kind for kind in kinds):
         with suppress(ValueError):
@@ -169,7 +152,7 @@ async def _log(params: Any) -> None:
 
 
 async def _ask(context: Any, params: Any) -> ElicitResult:
-    """Put a question to the person at the terminal. With nobody there, it is dismissed."""
+    """Put a question to the person at the terminal. Without input, it is cancelled."""
     question = _dump(params)
     # Even with err=True, click's prompts write a little to standard output.
     with display.paused(), redirect_stdout(sys.stderr), suppress(click.Abort):
@@ -178,7 +161,7 @@ async def _ask(context: Any, params: Any) -> ElicitResult:
             return ElicitResult(action="accept" if click.confirm("Done?") else "decline")
         form = question["requestedSchema"]
         given = {
-            name: _field(name, field, name in form.get("required", ()))
+            name: _prompt_field(name, field, name in form.get("required", ()))
             for name, field in form.get("properties", {}).items()
         }
         content = {name: value for name, value in given.items() if value is not None}
@@ -186,10 +169,10 @@ async def _ask(context: Any, params: Any) -> ElicitResult:
     return ElicitResult(action="cancel")
 
 
-def _field(name: str, field: Json, required: bool) -> Any:
+def _prompt_field(name: str, field: Json, required: bool) -> Any:
     choices = f" ({', '.join(map(str, field['enum']))})" if "enum" in field else ""
     label = display.plain(field.get("title", name) + choices)
     if field.get("type") == "boolean":
         return click.confirm(label, bool(field.get("default")))
     text = click.prompt(label, None if required else "", show_default=False)
-    return _typed(text, field) if text else None
+    return _parse_value(text, field) if text else None

@@ -105,7 +105,7 @@ def list_(target: str, headers: dict[str, str], timeout: float, as_json: bool) -
     """Show the tools, resources and prompts of TARGET."""
     from mcp_asgi.cli import client, display
 
-    found = client.run(target, headers, timeout, client.everything)
+    found = client.run(target, headers, timeout, client.list_all)
     (_print_json if as_json else display.listing)(found)
 
 

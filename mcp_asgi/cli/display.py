@@ -43,8 +43,8 @@ def note(text: str) -> None:
     _errors.print(Text(plain(text)), soft_wrap=True)
 
 
-class Notes(logging.Handler):
-    """For the SDK's warnings. They quote the server, and their tracebacks quote URLs with keys."""
+class WarningHandler(logging.Handler):
+    """Prints the SDK's warnings escaped, and without tracebacks, whose URLs may hold keys."""
 
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())

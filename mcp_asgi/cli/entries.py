@@ -37,9 +37,9 @@ def _remote(url: str, headers: dict[str, str], bridged: bool) -> Json:
 def _module(target: str) -> tuple[str, Json]:
     with redirect_stdout(sys.stderr):  # The import may print.
         name = targets.load(target).name
-    place, attribute = targets.split(target)
-    if place.endswith(".py"):
-        return name, targets.own_command("stdio", f"{Path(place).resolve()}:{attribute}")
+    location, attribute = targets.split(target)
+    if location.endswith(".py"):
+        return name, targets.own_command("stdio", f"{Path(location).resolve()}:{attribute}")
     return name, targets.own_command("stdio", target) | {"env": {"PYTHONPATH": os.getcwd()}}
 
 

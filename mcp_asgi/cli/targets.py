@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,36 +39,36 @@ def own_command(*arguments: str) -> Json:
 
 def split(target: str) -> tuple[str, str]:
     """Return the module or file, and the attribute, which is `mcp` if none is given."""
-    place, colon, attribute = target.rpartition(":")
-    return (place, attribute) if colon and not target.endswith(".py") else (target, "mcp")
+    location, colon, attribute = target.rpartition(":")
+    return (location, attribute) if colon and not target.endswith(".py") else (target, "mcp")
 
 
 def load(target: str) -> Server:
     """Import `package.module:name` or `path/file.py:name`."""
-    place, attribute = split(target)
-    module = _import(place)
+    location, attribute = split(target)
+    module = _import(location)
     try:
-        found = reduce(getattr, attribute.split("."), module)
+        found: Any = reduce(getattr, attribute.split("."), module)
     except AttributeError:
         servers = [name for name, value in vars(module).items() if isinstance(value, Server)]
-        hint = f" Did you mean {place}:{servers[0]}?" if servers else ""
-        raise click.UsageError(f"{place} has no {attribute!r}.{hint}") from None
+        hint = f" Did you mean {location}:{servers[0]}?" if servers else ""
+        raise click.UsageError(f"{location} has no {attribute!r}.{hint}") from None
     try:
         return as_server(found)
     except ConfigurationError:
-        if hasattr(found, "instructions"):  # A server, then, with a fault of its own.
+        if hasattr(found, "instructions"):  # It is a server, and the error is about its set-up.
             raise
         raise click.UsageError(f"{target} is a {type(found).__name__}, not a server.") from None
 
 
-def _import(place: str) -> Any:
-    folder, name = os.getcwd(), place
-    if place.endswith(".py"):
-        if not Path(place).is_file():
-            raise click.UsageError(f"There is no file {place}.")
-        folder, name = str(Path(place).resolve().parent), Path(place).stem
-    elif not all(part.isidentifier() for part in place.split(".")):
-        raise click.UsageError(f"Expected module:name or file.py:name, not {place!r}.")
+def _import(location: str) -> ModuleType:
+    folder, name = os.getcwd(), location
+    if location.endswith(".py"):
+        if not Path(location).is_file():
+            raise click.UsageError(f"There is no file {location}.")
+        folder, name = str(Path(location).resolve().parent), Path(location).stem
+    elif not all(part.isidentifier() for part in location.split(".")):
+        raise click.UsageError(f"Expected module:name or file.py:name, not {location!r}.")
     sys.path.insert(0, folder)
     try:
         return import_module(name)

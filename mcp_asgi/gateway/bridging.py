@@ -45,5 +45,5 @@ def _pass_instructions(server: Server, upstream: Upstream) -> None:
         result = yield
         if ctx.method in ("initialize", "server/discover"):
             with suppress(McpError):  # The client hears of it when it asks for a list.
-                if isinstance(text := await upstream.instructions(ctx._call), str):
+                if (text := await upstream.instructions(ctx._call)) is not None:
                     result["instructions"] = text

@@ -1,4 +1,4 @@
-"""An upstream that is a process of ours, on stdio."""
+"""An upstream that runs as our child process, and speaks stdio."""
 
 import os
 import re
@@ -6,18 +6,17 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
 
 from mcp.client.stdio import StdioServerParameters, stdio_client
 
 from mcp_asgi.gateway.gevent_stdio import gevent_stdio_client
-from mcp_asgi.gateway.target import ClientProfile, Era, Opener, Target
+from mcp_asgi.gateway.target import ClientProfile, Era, Opener, Streams, Target
 from mcp_asgi.runtime.threads import gevent_active
 
-# The command's words are arguments, never script. The SDK makes it lead a process group.
-_TETHER = """(
+# This script runs the command, and kills its process group once our process has gone. The
+# command's words are passed as arguments, so the shell never interprets them.
+_WATCH_PARENT = """(
 while kill -0 $PPID && kill -0 $$; do sleep 1 || exit; done
 trap '' TERM; kill -TERM -$$; sleep 2; kill -KILL -$$
 ) </dev/null >/dev/null 2>&1 & exec "$@"
@@ -42,21 +41,20 @@ class Command(Target):
             raise ValueError("env= takes strings for names and values")
         changes = {"env": {**(command.env or {}), **(env or {})}, "cwd": cwd or command.cwd}
         self._parameters = command.model_copy(update=changes)
-        self.place = command.command
+        self.log_name = command.command
 
-    def ways(self, era: Era) -> Sequence[tuple[Opener, Era]]:
-        # Some older servers exit when their first request is not `initialize`.
-        return [(self._open, era), (self._open, "legacy")][: 2 if era == "auto" else 1]
+    def attempts(self, era: Era) -> Sequence[tuple[Opener, Era]]:
+        if era == "auto":  # Some older servers exit if their first request is not `initialize`.
+            return [(self._open, "auto"), (self._open, "legacy")]
+        return [(self._open, era)]
 
-    def _open(
-        self, profile: ClientProfile, dead: Callable[[], None]
-    ) -> AbstractAsyncContextManager[Any]:
+    def _open(self, profile: ClientProfile, on_dead: Callable[[], None]) -> Streams:
         client = gevent_stdio_client if gevent_active() else stdio_client
         # A replaced sys.stderr may have no file descriptor to hand down.
-        return client(_tethered(self._parameters), sys.__stderr__ or sys.stderr)
+        return client(_ending_with_parent(self._parameters), sys.__stderr__ or sys.stderr)
 
 
-def _tethered(parameters: StdioServerParameters) -> StdioServerParameters:
+def _ending_with_parent(parameters: StdioServerParameters) -> StdioServerParameters:
     """Make a command end with this process, even if a signal gives that no time to clean up."""
     env, program = parameters.env or {}, parameters.command
     if not os.path.exists("/bin/sh") or not all(map(str.isidentifier, env)):
@@ -64,7 +62,7 @@ def _tethered(parameters: StdioServerParameters) -> StdioServerParameters:
     path = os.path.join(parameters.cwd or "", program) if os.sep in program else program
     if shutil.which(path, path=env.get("PATH")) is None:
         return parameters  # So that it fails with the real reason.
-    args = ["-c", _TETHER, "sh", program, *parameters.args]
+    args = ["-c", _WATCH_PARENT, "sh", program, *parameters.args]
     return parameters.model_copy(update={"command": "/bin/sh", "args": args})
 
 

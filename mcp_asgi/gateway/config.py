@@ -17,15 +17,15 @@ logger = get_logger()
 
 _SECTIONS = ("mcpServers", "servers", "mcp_servers", "context_servers", "mcp.servers", "mcp")
 _URLS = ("url", "serverUrl", "httpUrl")
-# By name, in lower case and without punctuation. None leaves it to be found out.
+# By name, in lower case and without punctuation. None means that both are tried.
 _TRANSPORTS = {"": None, "remote": None, "sse": "sse", "http": None, "streamablehttp": "http"}
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 
 
-def read_config(path: Path) -> dict[str, tuple[Any, Json]]:
+def read_config(path: Path) -> dict[str, tuple[str | list[str], Json]]:
     """Return what to include, and its options, by prefix."""
     path = path.expanduser().absolute()
-    found: dict[str, tuple[Any, Json]] = {}
+    found: dict[str, tuple[str | list[str], Json]] = {}
     for name, entry in _entries(_parse(path)).items():
         prefix = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")
         try:
@@ -92,8 +92,8 @@ def _is_true(value: Any) -> bool:
     return value is True or str(value).lower() in ("true", "1", "yes")
 
 
-def _is_this_bridge(upstream: Any, path: Path) -> bool:
-    """A client's own file is a natural one to pass, and would start bridges without end."""
+def _is_this_bridge(upstream: str | list[str], path: Path) -> bool:
+    """A client's own config file may list this bridge, which would then start itself forever."""
     if not isinstance(upstream, list) or "bridge" not in upstream:
         return False
     named = (Path(word.removeprefix("--config=")).expanduser() for word in upstream)
@@ -113,7 +113,7 @@ class _Entry:
                 entry.setdefault("command", inner.get("path"))
         self._entry = entry
 
-    def read(self) -> tuple[Any, Json]:
+    def read(self) -> tuple[str | list[str], Json]:
         entry = self._entry
         kind = str(entry.get("type") or entry.get("transport") or entry.get("transportType") or "")
         plain = re.sub(r"[^a-z]", "", kind.lower())

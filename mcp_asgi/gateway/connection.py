@@ -1,4 +1,9 @@
-"""One session with an upstream, of either era. Messages pass as plain JSON, so none is lost."""
+"""One connection to an upstream, of either era. Messages pass as plain JSON, so nothing is lost.
+
+It uses the SDK's dispatcher and not its `Client`, which validates every message against its own
+models. That would drop unknown fields from questions and answers, and reject a whole list for one
+malformed entry, or an older server's result for one unknown content type.
+"""
 
 import asyncio
 import itertools
@@ -14,7 +19,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_asgi.gateway.errors import status_of
-from mcp_asgi.gateway.relay import Relay, lacking
+from mcp_asgi.gateway.relay import Relay, missing_capabilities
 from mcp_asgi.gateway.target import ClientProfile, Era, Opener
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
@@ -22,47 +27,49 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.waiting import spawn
 
 GROUPS = ("tools", "prompts", "resources")
-_CLIENT = {"name": "mcp-asgi", "version": "1"}
+_CLIENT_INFO = {"name": "mcp-asgi", "version": "1"}
 _PROBE_SECONDS = 3
 _PING_SECONDS = 20
-_UPKEEP_SECONDS = 10
-_UNWINDING_SECONDS = 60  # For how long a call that was given up is taken to run on.
+_MAINTENANCE_SECONDS = 10
+_CANCELLED_SECONDS = 60  # For how long the upstream may still be running a cancelled call.
 
-# The SDK hands a request's context on to what comes back on that request's own stream.
+# The SDK handles a message that arrives on a request's own stream in that request's context.
 _sender: ContextVar[Relay | None] = ContextVar("mcp_asgi.gateway.sender", default=None)
 
 
-class Connection:
-    def __init__(self, profile: ClientProfile, changed: Callable[[str, str | None], None]) -> None:
-        self.introduction: Json = {}
+class UpstreamConnection:
+    def __init__(
+        self, profile: ClientProfile, on_change: Callable[[str, str | None], None]
+    ) -> None:
+        self.server_description: Json = {}  # The result of `initialize` or `server/discover`.
         self.version = ""
         self.retired = asyncio.Event()  # It takes no new requests, and ends after the last.
         self._profile = profile
-        self._changed = changed
+        self._on_change = on_change
         self._relays: list[Relay] = []
-        self._unwinding: list[str] = []  # The people whose calls were given up a moment ago.
-        self._requests = 1  # The handshake is the first.
+        self._cancelled_users: list[str] = []  # Those whose calls were cancelled a moment ago.
+        self._open_requests = 1  # The handshake is the first.
         # Unlike a task's own cancellation, this lets the SDK end its process or session.
         self._scope = anyio.CancelScope()
         self._wanted: set[str] = set()
         self._subscribed: set[str] = set()
         self._listener: asyncio.Task[None] | None = None
         self._acknowledgements: dict[str, asyncio.Future[bool]] = {}
-        self._ids = itertools.count(1)
+        self._listen_ids = itertools.count(1)
 
     @property
     def modern(self) -> bool:
         return self.version >= versions.STATELESS
 
     def offers(self, group: str) -> Json | None:
-        capabilities = self.introduction.get("capabilities")
+        capabilities = self.server_description.get("capabilities")
         offered = capabilities.get(group) if isinstance(capabilities, dict) else None
         return offered if isinstance(offered, dict) else None
 
     # Opening and closing
 
     async def run(self, opener: Opener, era: Era, ready: asyncio.Event) -> None:
-        """Hold the session open. The SDK's contexts must be entered and left by one task."""
+        """Hold the connection open. The SDK's contexts must be entered and left by one task."""
         try:
             with self._scope:
                 async with (
@@ -70,9 +77,9 @@ class Connection:
                     anyio.create_task_group() as group,
                 ):
                     self._read = streams[0]
-                    self._peer: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
+                    self._dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(*streams)
                     await group.start(self._receive)
-                    await self._greet(era)
+                    await self._handshake(era)
                     ready.set()
                     self._request_ended()
                     await (anyio.sleep_forever() if self.modern else self._keep_alive())
@@ -82,21 +89,23 @@ class Connection:
                 self._listener.cancel()
 
     async def _receive(self, task_status: Any) -> None:
-        await self._peer.run(self._asked, _ignore, self._told, task_status=task_status)
+        await self._dispatcher.run(
+            self._on_request, _ignore, self._on_notification, task_status=task_status
+        )
         self.retire()
 
     def retire(self) -> None:
         self.retired.set()
-        if not self._requests:
+        if not self._open_requests:
             self.close()
 
     def close(self) -> None:
         self.retired.set()
         self._scope.cancel()
 
-    async def _greet(self, era: Era) -> None:
+    async def _handshake(self, era: Era) -> None:
         """Where the upstream has both eras, use the client's, as it would by itself."""
-        if era == "auto" and not self._profile.older:
+        if era == "auto" and not self._profile.legacy:
             try:
                 return await self._discover({"timeout": _PROBE_SECONDS})
             except MCPError as error:
@@ -107,7 +116,7 @@ class Connection:
         except MCPError as error:
             if era != "auto" or isinstance(error, ConnectionClosedError):
                 raise
-            try:  # It may be modern alone, or have been too slow for the probe.
+            try:  # It may speak only the modern era, or have been too slow for the probe.
                 await self._discover({"timeout": _PROBE_SECONDS})
             except MCPError:
                 raise error from None
@@ -117,33 +126,35 @@ class Connection:
         found = await self._send("server/discover", {}, options | {"cancel_on_abandon": False})
         if self.version not in (found.get("supportedVersions") or ()):
             raise MCPError(UNSUPPORTED_VERSION, f"No support for {self.version}")
-        self.introduction = found
+        self.server_description = found
 
     async def _initialize(self) -> None:
         self.version = ""
-        ours = {"protocolVersion": versions.POLLING, "clientInfo": _CLIENT}
+        ours = {"protocolVersion": versions.POLLING, "clientInfo": _CLIENT_INFO}
         params = ours | {"capabilities": self._profile.capabilities}
-        self.introduction = await self._send("initialize", params, {"cancel_on_abandon": False})
-        version = self.introduction.get("protocolVersion")
+        self.server_description = await self._send(
+            "initialize", params, {"cancel_on_abandon": False}
+        )
+        version = self.server_description.get("protocolVersion")
         if version not in versions.VERSIONS[1:]:
             raise MCPError(INVALID_REQUEST, f"Protocol version {version}")
         self.version = version
         headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version}
-        await self._peer.notify("notifications/initialized", None, {"headers": headers})
+        await self._dispatcher.notify("notifications/initialized", None, {"headers": headers})
         if self.offers("logging") is not None:  # Each caller's own level is applied later.
-            await self._upkeep("logging/setLevel", {"level": "debug"})
+            await self._try_request("logging/setLevel", {"level": "debug"})
 
     async def _keep_alive(self) -> None:
-        """Find out that a session is gone while only listeners depend on it."""
+        """Ping, so that a lost connection is noticed even if it serves only subscriptions."""
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            await self._upkeep("ping", {})
-            await self.follow(self._wanted)  # Those that failed.
+            await self._try_request("ping", {})
+            await self.subscribe_to(self._wanted)  # Retry those that failed.
 
-    async def _upkeep(self, method: str, params: Json) -> bool:
-        """Return False if the request failed in a way that need not last."""
+    async def _try_request(self, method: str, params: Json) -> bool:
+        """Return False if the request failed, and is worth trying again later."""
         try:
-            await self.request(method, params, options={"timeout": _UPKEEP_SECONDS})
+            await self.request(method, params, options={"timeout": _MAINTENANCE_SECONDS})
         except MCPError as error:
             return error.code == METHOD_NOT_FOUND
         return True
@@ -157,7 +168,7 @@ class Connection:
         relay: Relay | None = None,
         options: CallOptions | None = None,
     ) -> Json:
-        self._requests += 1
+        self._open_requests += 1
         sender = _sender.set(relay)
         if relay is not None:
             self._relays.append(relay)
@@ -169,8 +180,10 @@ class Connection:
             raise
         except asyncio.CancelledError:
             if relay is not None:
-                self._unwinding.append(relay.person)
-                asyncio.get_running_loop().call_later(_UNWINDING_SECONDS, self._unwinding.pop, 0)
+                self._cancelled_users.append(relay.user_key)
+                asyncio.get_running_loop().call_later(
+                    _CANCELLED_SECONDS, self._cancelled_users.pop, 0
+                )
             raise
         finally:
             _sender.reset(sender)
@@ -179,7 +192,7 @@ class Connection:
             self._request_ended()
 
     def _request_ended(self) -> None:
-        self._requests -= 1
+        self._open_requests -= 1
         if self.retired.is_set():
             self.retire()
 
@@ -191,7 +204,7 @@ class Connection:
             meta = {
                 versions.VERSION_KEY: self.version,
                 versions.CAPABILITIES_KEY: (relay or self._profile).capabilities,
-                "io.modelcontextprotocol/clientInfo": _CLIENT,
+                "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
             }
             if relay is not None and relay.log_level:
                 meta[versions.LOG_LEVEL_KEY] = relay.log_level
@@ -199,33 +212,35 @@ class Connection:
             headers |= {inbound.MCP_METHOD_HEADER: method} | options.get("headers", {})
             if key := inbound.NAME_BEARING_METHODS.get(method):
                 headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
-        return await self._peer.send_raw_request(method, params, options | {"headers": headers})
+        return await self._dispatcher.send_raw_request(
+            method, params, options | {"headers": headers}
+        )
 
     # What the upstream sends
 
-    def _addressee(self, sender: Relay | None) -> Relay | None:
-        """Find the call that a question or a log message is for. Nobody is better than a guess.
+    def _recipient(self, sender: Relay | None) -> Relay | None:
+        """Find the call that a question or a log message is for, or None if that is not certain.
 
-        On stdio and SSE they name no call, so they go to one only if all are the same person's.
+        On stdio and SSE they name no call, so they go to one only if all calls are the same user's.
         """
         if sender is not None:
             return sender if sender in self._relays else None
-        if len({relay.person for relay in self._relays}.union(self._unwinding)) != 1:
+        if len({relay.user_key for relay in self._relays}.union(self._cancelled_users)) != 1:
             return None
         return min(reversed(self._relays), key=lambda relay: relay.asking, default=None)
 
-    async def _asked(self, _: Any, method: str, params: Mapping[str, Any] | None) -> Json:
+    async def _on_request(self, _: Any, method: str, params: Mapping[str, Any] | None) -> Json:
         if method == "ping":
             return {}
         question = {"method": method, "params": dict(params or {})}
-        if (relay := self._addressee(_sender.get())) is None:
+        if (relay := self._recipient(_sender.get())) is None:
             raise MCPError(INVALID_REQUEST, "The gateway cannot tell which client to ask.")
-        if lacking(question, relay.capabilities):
+        if missing_capabilities(question, relay.capabilities):
             raise MCPError(INVALID_REQUEST, f"The client does not support this {method} request.")
         return (await relay.ask({"question": question}))["question"]  # type: ignore[no-any-return]
 
-    def _told(self, method: str, params: Mapping[str, Any] | None) -> bool:
-        """Called in the order of arrival, so nothing falls behind its call's result."""
+    def _on_notification(self, method: str, params: Mapping[str, Any] | None) -> bool:
+        """The SDK calls this in order of arrival, so no notification comes after its result."""
         params = dict(params or {})
         if method == "notifications/progress":
             for relay in self._relays:
@@ -233,66 +248,66 @@ class Connection:
                     relay.emit("progress", params)
         elif method == "notifications/message":
             context = getattr(self._read, "last_context", None)
-            if addressee := self._addressee(context.get(_sender) if context else None):
-                addressee.emit("log", params)
+            if recipient := self._recipient(context.get(_sender) if context else None):
+                recipient.emit("log", params)
         elif method == "notifications/subscriptions/acknowledged":
             waiting = self._acknowledgements.pop(params["_meta"][versions.SUBSCRIPTION_KEY], None)
             if waiting is not None and not waiting.done():
                 waiting.set_result(bool(params.get("notifications")))
         elif method == "notifications/resources/updated":
-            self._changed("resources", str(params["uri"]))
+            self._on_change("resources", str(params["uri"]))
         elif method.endswith("/list_changed") and method.split("/")[1] in GROUPS:
-            self._changed(method.split("/")[1], None)
+            self._on_change(method.split("/")[1], None)
         return True
 
     # Following changes
 
-    async def follow(self, uris: Collection[str]) -> None:
-        """Hear of changes to the lists, and to these resources."""
+    async def subscribe_to(self, uris: Collection[str]) -> None:
+        """Subscribe to changes of the lists, and of exactly these resources."""
         self._wanted = set(uris)
         new, old = self._wanted - self._subscribed, self._subscribed - self._wanted
         self._subscribed -= old
         if not self.modern:
             await asyncio.gather(
                 *map(self._subscribe, new),
-                *(self._upkeep("resources/unsubscribe", {"uri": uri}) for uri in old),
+                *(self._try_request("resources/unsubscribe", {"uri": uri}) for uri in old),
             )
         elif new or self._listener is None:
             self._subscribed |= new
             wanted: Json = {f"{group}ListChanged": True for group in GROUPS}
             wanted["resourceSubscriptions"] = sorted(self._subscribed)
-            heard = asyncio.get_running_loop().create_future()
-            former, self._listener = self._listener, spawn(self._listen(wanted, heard))
+            acknowledged = asyncio.get_running_loop().create_future()
+            previous, self._listener = self._listener, spawn(self._listen(wanted, acknowledged))
             try:
-                await asyncio.wait([heard], timeout=_PROBE_SECONDS)
+                await asyncio.wait([acknowledged], timeout=_PROBE_SECONDS)
             finally:
-                if former is not None:
-                    former.cancel()
+                if previous is not None:
+                    previous.cancel()
 
     async def _subscribe(self, uri: str) -> None:
-        if await self._upkeep("resources/subscribe", {"uri": uri}):
+        if await self._try_request("resources/subscribe", {"uri": uri}):
             self._subscribed.add(uri)
 
-    async def _listen(self, wanted: Json, heard: asyncio.Future[bool]) -> None:
+    async def _listen(self, wanted: Json, acknowledged: asyncio.Future[bool]) -> None:
         _sender.set(None)
         while not self.retired.is_set():
-            id, began = f"listen-{next(self._ids)}", time.monotonic()
-            self._acknowledgements[id] = heard
+            id, began = f"listen-{next(self._listen_ids)}", time.monotonic()
+            self._acknowledgements[id] = acknowledged
             try:
                 await self._send(
                     "subscriptions/listen", {"notifications": wanted}, {"request_id": id}
                 )
-            except MCPError as error:  # Or it has no such method, or no room for a stream.
+            except MCPError as error:  # It may lack the method, or have no room for a stream.
                 if _is_fatal(error):
                     self.retire()
             finally:
                 self._acknowledgements.pop(id, None)
-                if not heard.done():
-                    heard.set_result(False)
-            # A stream that it agreed to has only reached the end of its life. News would be lost
-            # in a pause, so there is one only after a stream that ended at once.
-            await asyncio.sleep(began + 0.2 - time.monotonic() if heard.result() else 60)
-            heard = asyncio.get_running_loop().create_future()
+                if not acknowledged.done():
+                    acknowledged.set_result(False)
+            # An acknowledged stream has merely expired. Changes would be missed during a pause,
+            # so it is reopened at once, but at most five times a second.
+            await asyncio.sleep(began + 0.2 - time.monotonic() if acknowledged.result() else 60)
+            acknowledged = asyncio.get_running_loop().create_future()
 
 
 def _is_fatal(error: MCPError) -> bool:

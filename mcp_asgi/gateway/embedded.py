@@ -45,10 +45,10 @@ class Embedded(Target):
         if hasattr(server, "fastmcp"):  # FastMCP's inner server would go without its guards.
             server = server.fastmcp
         self._server = server
-        self._asked_for = header_names(forward_headers)
+        self._forward_headers = header_names(forward_headers)
         self._lifespans: dict[int, _Lifespan] = {}  # By process.
-        self.place = server.name
-        self._guard()  # One that cannot run here refuses the mount.
+        self.log_name = server.name
+        self._guard()  # Fail at start-up if its guard cannot run here.
 
     @property
     def _inner(self) -> Any:
@@ -58,7 +58,7 @@ class Embedded(Target):
         return server._lowlevel_server if isinstance(server, MCPServer) else server._mcp_server
 
     def _guard(self) -> tuple[BearerAuthBackend, Sequence[str]] | None:
-        """The token check and its scopes. Read each time, since `auth` can be set late."""
+        """Return the token check and its scopes. It is not cached, as `auth` can be set late."""
         server = self._server
         if isinstance(server, LowLevelServer):
             return None
@@ -82,9 +82,9 @@ class Embedded(Target):
 
     @property
     def forwarded(self) -> Sequence[str]:  # type: ignore[override]
-        return [*self._asked_for, *["authorization"] * bool(self._guard())]
+        return [*self._forward_headers, "authorization"] if self._guard() else self._forward_headers
 
-    async def admit(self, headers: Headers) -> None:
+    async def authenticate(self, headers: Headers) -> None:
         auth_context_var.set(None)
         if (guard := self._guard()) is None:
             return
@@ -96,11 +96,11 @@ class Embedded(Target):
             raise InsufficientScope(tuple(scopes))
         auth_context_var.set(user)
 
-    def ways(self, era: Era) -> Sequence[tuple[Opener, Era]]:
+    def attempts(self, era: Era) -> Sequence[tuple[Opener, Era]]:
         # `await ctx.elicit(...)`, which most existing servers use, works only in a session.
         return [(self._open, "legacy" if era == "auto" else era)]
 
-    async def asks_in_rounds(self, tool: str) -> bool:
+    async def needs_modern_era(self, tool: str) -> bool:
         found = None
         if isinstance(self._server, MCPServer):
             found = self._server._tool_manager.get_tool(tool)
@@ -111,7 +111,9 @@ class Embedded(Target):
         return "InputRequiredResult" in str(returns)
 
     @asynccontextmanager
-    async def _open(self, profile: ClientProfile, dead: Callable[[], None]) -> AsyncIterator[Any]:
+    async def _open(
+        self, profile: ClientProfile, on_dead: Callable[[], None]
+    ) -> AsyncIterator[Any]:
         pid, inner = os.getpid(), self._inner
         if pid not in self._lifespans or self._lifespans[pid].task.done():
             self._lifespans[pid] = _Lifespan(self._server, inner)
@@ -120,7 +122,7 @@ class Embedded(Target):
 
         async def end_with_lifespan() -> None:
             await asyncio.wait([lifespan.task])
-            dead()
+            on_dead()
 
         async with (
             create_client_server_memory_streams() as ((read, write), theirs),
@@ -130,7 +132,7 @@ class Embedded(Target):
             serve = partial(serve_dual_era_loop, lifespan_state=state, init_options=options)
             group.start_soon(serve, inner, *theirs)
             group.start_soon(end_with_lifespan)
-            yield read, _AsHttp(write, profile.headers)
+            yield read, _WithHttpRequest(write, profile.headers)
             group.cancel_scope.cancel()
 
     async def close(self) -> None:
@@ -145,9 +147,9 @@ class _Lifespan:
     def __init__(self, server: Any, inner: Any) -> None:
         self.state: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.ending = asyncio.Event()  # Not a cancellation, so code after a bare `yield` runs.
-        self.task = contextvars.Context().run(spawn, self._live(server, inner))
+        self.task = contextvars.Context().run(spawn, self._run(server, inner))
 
-    async def _live(self, server: Any, inner: Any) -> None:
+    async def _run(self, server: Any, inner: Any) -> None:
         try:
             async with AsyncExitStack() as stack:
                 if foreign.is_instance(server, _FASTMCP):
@@ -161,7 +163,7 @@ class _Lifespan:
                 self.state.set_exception(problem)
 
 
-class _AsHttp:
+class _WithHttpRequest:
     """Gives each message an HTTP request. Guards often trust whatever comes without one."""
 
     def __init__(self, stream: Any, headers: Headers) -> None:

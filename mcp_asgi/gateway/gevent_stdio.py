@@ -25,7 +25,7 @@ async def gevent_stdio_client(
 ) -> AsyncIterator[Any]:
     loop, lines = asyncio.get_running_loop(), asyncio.StreamReader(limit=2**62)
     async with AsyncExitStack() as stack:
-        with anyio.CancelScope(shield=True):  # Else a process could start with nobody to end it.
+        with anyio.CancelScope(shield=True):  # A cancellation here would leak the process.
             process, stdin, stdout = await _start(server, errlog)
             stack.push_async_callback(_end, process)
             reader, _ = await loop.connect_read_pipe(

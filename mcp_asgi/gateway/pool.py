@@ -1,4 +1,4 @@
-"""The links that one process has to one upstream."""
+"""The sessions that one process has with one upstream."""
 
 import asyncio
 import atexit
@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from mcp.server.auth.middleware.auth_context import auth_context_var
 
-from mcp_asgi.gateway.link import Link
+from mcp_asgi.gateway.session import UpstreamSession
 from mcp_asgi.gateway.settings import UpstreamSettings
 from mcp_asgi.gateway.target import ClientProfile
 from mcp_asgi.protocol.errors import Unavailable
@@ -22,36 +22,35 @@ logger = get_logger()
 
 MAX_OPEN_CALLS = 1000
 _STOP_SECONDS = 8
-_pools: dict[
-    int, dict[UpstreamSettings, "Pool"]
-] = {}  # By process: a fork must leave its parent's alone.
+# By process id, because a forked child must leave its parent's sessions alone.
+_pools: dict[int, dict[UpstreamSettings, "SessionPool"]] = {}
 
 
-def pool_of(settings: UpstreamSettings) -> "Pool":
+def pool_of(settings: UpstreamSettings) -> "SessionPool":
     pools = _pools.setdefault(os.getpid(), {})
-    return pools.get(settings) or pools.setdefault(settings, Pool(settings))
+    return pools.get(settings) or pools.setdefault(settings, SessionPool(settings))
 
 
-class Pool:
+class SessionPool:
     def __init__(self, settings: UpstreamSettings) -> None:
-        self.links: dict[bytes, Link] = {}  # Any thread may look.
+        self.sessions: dict[bytes, UpstreamSession] = {}  # Any thread may read it.
         self._settings = settings
-        self._tasks: dict[Link, asyncio.Task[None]] = {}  # Also those that are still closing.
+        self._tasks: dict[UpstreamSession, asyncio.Task[None]] = {}  # Closing ones too.
         self._sweeper: asyncio.Task[None] | None = None
         self._calls = 0
 
     @contextmanager
-    def lease(self, key: bytes, profile: ClientProfile) -> Iterator[Link]:
-        if key not in self.links:
+    def lease(self, key: bytes, profile: ClientProfile) -> Iterator[UpstreamSession]:
+        if key not in self.sessions:
             self._make_room()
-            self._add(key, Link(self._settings, profile))
-        link = self.links[key]
-        link.users += 1
+            self._add(key, UpstreamSession(self._settings, profile))
+        session = self.sessions[key]
+        session.leases += 1
         try:
-            yield link
+            yield session
         finally:
-            link.users -= 1
-            link.used = time.monotonic()
+            session.leases -= 1
+            session.last_used = time.monotonic()
 
     @contextmanager
     def open_call(self) -> Iterator[None]:
@@ -64,50 +63,50 @@ class Pool:
         finally:
             self._calls -= 1
 
-    def _add(self, key: bytes, link: Link) -> None:
-        # A link outlives this request, so it takes nothing from it but the verified token.
+    def _add(self, key: bytes, session: UpstreamSession) -> None:
+        # A session outlives this request, so it takes nothing from it but the verified token.
         context = contextvars.Context()
         context.run(auth_context_var.set, auth_context_var.get())
-        self.links[key], self._tasks[link] = link, context.run(spawn, link.run())
-        self._tasks[link].add_done_callback(lambda _: self._tasks.pop(link), context=context)
+        self.sessions[key], self._tasks[session] = session, context.run(spawn, session.run())
+        self._tasks[session].add_done_callback(lambda _: self._tasks.pop(session), context=context)
         if self._sweeper is None:
             self._sweeper = contextvars.Context().run(spawn, self._sweep())
 
     def _drop(self, key: bytes) -> None:
-        self._tasks[self.links.pop(key)].cancel()
+        self._tasks[self.sessions.pop(key)].cancel()
 
-    def _idle(self) -> list[tuple[bytes, Link]]:
-        """The links that serve no call. The one that would be missed least comes first."""
-        idle = [(key, link) for key, link in self.links.items() if not link.users]
-        return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].used))
+    def _idle(self) -> list[tuple[bytes, UpstreamSession]]:
+        """Return the sessions that serve no call, starting with the best one to close."""
+        idle = [(key, session) for key, session in self.sessions.items() if not session.leases]
+        return sorted(idle, key=lambda pair: (pair[1].watched, pair[1].last_used))
 
     def _make_room(self) -> None:
         settings = self._settings
-        if len(self.links) < settings.session_limit:
+        if len(self.sessions) < settings.session_limit:
             return
         if not (idle := self._idle()):
             raise settings.busy()
-        key, link = idle[0]
-        if link.watched:
+        key, session = idle[0]
+        if session.watched:
             logger.warning(
                 "A session with %r lost its subscriptions, to make room. Raise max_sessions=.",
-                settings.target.place,
+                settings.target.log_name,
             )
         self._drop(key)
 
     async def _sweep(self) -> None:
-        """Close idle links but the last, which goes on hearing of changes."""
+        """Close idle sessions. The last one stays, to receive change notifications."""
         while True:
             await asyncio.sleep(self._settings.idle_timeout / 4)
-            for key, link in self._idle():
-                stale = time.monotonic() - link.used > self._settings.idle_timeout
-                if stale and not link.watched and len(self.links) > 1:
+            for key, session in self._idle():
+                stale = time.monotonic() - session.last_used > self._settings.idle_timeout
+                if stale and not session.watched and len(self.sessions) > 1:
                     self._drop(key)
 
     async def close(self) -> None:
         if self._sweeper is not None:
             self._sweeper.cancel()
-        for key in list(self.links):
+        for key in list(self.sessions):
             self._drop(key)
         if self._tasks:
             await asyncio.wait(self._tasks.values())

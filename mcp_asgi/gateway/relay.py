@@ -46,7 +46,7 @@ _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 _MODES = {"form": Ask(""), "url": Ask("", url="-")}
 
 
-def lacking(question: Json, capabilities: Json) -> Json | None:
+def missing_capabilities(question: Json, capabilities: Json) -> Json | None:
     """Return the capabilities that a question needs, if the client lacks them."""
     params = question.get("params") or {}
     match question.get("method"):
@@ -60,32 +60,32 @@ def lacking(question: Json, capabilities: Json) -> Json | None:
     return {"experimental": {}}
 
 
-def abilities(call: Call) -> Json:
-    """The part of a client's capabilities that can be passed through, in one spelling."""
-    has, found = call.capabilities, dict[str, Any]()
+def forwarded_capabilities(call: Call) -> Json:
+    """Return the client's capabilities that can be passed on, normalised to serve as a key."""
+    declared, found = call.capabilities, dict[str, Any]()
     for mode, question in _MODES.items():
-        if not question.missing(has):
+        if not question.missing(declared):
             found.setdefault("elicitation", {})[mode] = {}
-    if isinstance(has.get("sampling"), dict):
-        found["sampling"] = {"tools": {}} if "tools" in has["sampling"] else {}
-    if isinstance(has.get("roots"), dict):
+    if isinstance(declared.get("sampling"), dict):
+        found["sampling"] = {"tools": {}} if "tools" in declared["sampling"] else {}
+    if isinstance(declared.get("roots"), dict):
         found["roots"] = {}
     return found
 
 
-def answering(answers: Json, state: str | None) -> Json:
-    """The parameters with which a modern request is sent again."""
+def answer_params(answers: Json, state: str | None) -> Json:
+    """Return the parameters with which a modern request is sent again."""
     given = {"inputResponses": answers or None, "requestState": state}
     return {key: value for key, value in given.items() if value is not None}
 
 
 class Relay:
-    """The upstream's end of a call. It lives on the background loop."""
+    """Runs one call on the background loop, and relays its events and questions to the client."""
 
-    def __init__(self, call: Call, person: str | None, deliver: Callable[[Event], None]) -> None:
-        self.ticket = secrets.token_hex(16)
-        self.person = person or self.ticket  # No two strangers count as one.
-        self.capabilities = abilities(call) if call.method in _ASKING_METHODS else {}
+    def __init__(self, call: Call, user_key: str | None, deliver: Callable[[Event], None]) -> None:
+        self.ticket = secrets.token_hex(16)  # Names the call to other workers.
+        self.user_key = user_key or self.ticket  # Each anonymous call is its own user.
+        self.capabilities = forwarded_capabilities(call) if call.method in _ASKING_METHODS else {}
         self.log_level = call.log_level
         self._hub, self._question_timeout = call.server.hub, call.server.question_timeout
         self._deliver = deliver
@@ -104,7 +104,7 @@ class Relay:
         if "progressToken" in params["_meta"]:  # Clients' own tokens could collide.
             params["_meta"]["progressToken"] = self.ticket
         try:
-            self.emit(*await self._rounds(send, params, remote))
+            self.emit(*await self._send_until_complete(send, params, remote))
         except McpError as error:
             self._fail(error)
         except Exception as problem:  # After a question, no request is there to catch it.
@@ -117,8 +117,8 @@ class Relay:
         finally:
             self._task = None
 
-    async def _rounds(self, send: Send, params: Json, remote: bool) -> Event:
-        """Send the request, and again for each round of questions that a modern upstream ends."""
+    async def _send_until_complete(self, send: Send, params: Json, remote: bool) -> Event:
+        """Send the request, and again for each round of questions that a modern upstream asks."""
         for _ in range(MAX_ROUNDS):
             result = await send(params)
             if result.get("resultType") != "input_required":
@@ -126,10 +126,10 @@ class Relay:
             questions, state = result.get("inputRequests"), result.get("requestState")
             if questions and remote:  # Any worker can go on from here.
                 return "question", {"questions": questions, "state": state, ROUND: self.ticket[:8]}
-            # A local upstream seals its state with a key that no other process has.
+            # A local upstream signs its state with a key that no other process has.
             answers = await self.ask(questions) if questions else await asyncio.sleep(0.1, {})
             kept = params.keys() - {"inputResponses", "requestState"}
-            params = {key: params[key] for key in kept} | answering(answers, state)
+            params = {key: params[key] for key in kept} | answer_params(answers, state)
         raise UpstreamError(f"Gave up after {MAX_ROUNDS} rounds of questions.")
 
     def _fail(self, error: McpError) -> None:

@@ -1,4 +1,4 @@
-"""What all the links to one upstream have in common."""
+"""What all the sessions to one upstream have in common."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -11,12 +11,12 @@ from mcp_asgi.protocol.errors import Unavailable
 
 @dataclass(eq=False)
 class UpstreamSettings:
-    """Its keywords are options of `include`."""
+    """Its keyword-only fields are options of `include`, as typed in `UpstreamOptions`."""
 
     target: Target
-    title: str  # How messages to callers begin.
-    changed: Callable[[str, str | None], None]
-    stateless: bool = False  # Known to be a URL of the modern era, which users can share.
+    title: str  # Names the upstream in messages to callers.
+    on_change: Callable[[str, str | None], None]
+    stateless: bool = False  # Whether it is known to be a modern URL, which users can share.
     _: KW_ONLY
     era: Era = "auto"
     shared: bool = False
@@ -45,6 +45,6 @@ class UpstreamSettings:
             f"{self.title} is busy with {self.session_limit} sessions. Try again shortly."
         )
 
-    def withholds(self, tool: object) -> bool:
+    def excludes(self, tool: object) -> bool:
         unlisted = self.tools is not None and tool not in as_tuple(self.tools)
         return unlisted or tool in as_tuple(self.exclude_tools)

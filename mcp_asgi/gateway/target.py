@@ -1,4 +1,4 @@
-"""What the ways to reach an upstream have in common."""
+"""The base class of the three kinds of upstream: a command, a URL and a server object."""
 
 import re
 from abc import ABC, abstractmethod
@@ -11,6 +11,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 
 Era = Literal["auto", "legacy", "modern"]
 Headers = Mapping[str, str]
+Streams = AbstractAsyncContextManager[Any]  # It yields the SDK's read and write streams.
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _OUR_HEADERS = re.compile(
@@ -23,33 +24,31 @@ class ClientProfile(NamedTuple):
 
     headers: Headers
     capabilities: Json
-    older: bool = False  # Whether it is from before 2026.
-    many_users: bool = (
-        False  # Whether it is many people, so that no call may leave state for the next.
-    )
+    legacy: bool = False  # Whether it speaks a protocol from before 2026.
+    multi_user: bool = False  # Whether users share it, so that no call may leave state behind.
 
 
-# Also takes a function to call if the session shows to be dead. Yields the SDK's pair of streams.
-Opener = Callable[[ClientProfile, Callable[[], None]], AbstractAsyncContextManager[Any]]
+# It opens a connection, and calls its second argument if it finds that to be dead.
+Opener = Callable[[ClientProfile, Callable[[], None]], Streams]
 
 
 class Target(ABC):
-    place: str  # For the log. It holds no credentials.
+    log_name: str  # It holds no credentials.
     max_sessions = 1000
-    forwarded: Sequence[str] = ()
+    forwarded: Sequence[str] = ()  # The names of the caller's headers that are passed on.
     remote = False  # Whether every worker reaches the same server.
     in_process = False
     is_command = False  # Whether each session is a process, which keeps state in any era.
 
     @abstractmethod
-    def ways(self, era: Era) -> Sequence[tuple[Opener, Era]]:
-        """What to try, in order."""
+    def attempts(self, era: Era) -> Sequence[tuple[Opener, Era]]:
+        """Return the transports and eras to try, in order."""
 
-    async def admit(self, headers: Headers) -> None:  # noqa: B027
+    async def authenticate(self, headers: Headers) -> None:  # noqa: B027
         """Raise unless the upstream's own guards let this request through."""
 
-    async def asks_in_rounds(self, tool: str) -> bool:
-        """Whether a tool is known to work in the modern era alone."""
+    async def needs_modern_era(self, tool: str) -> bool:
+        """Whether a tool is known to work only in the modern era."""
         return False
 
     async def close(self) -> None:  # noqa: B027

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from mcp.client.stdio import StdioServerParameters
 from mcp.shared.uri_template import UriTemplate
@@ -16,12 +16,12 @@ from mcp.shared.uri_template import UriTemplate
 from mcp_asgi.gateway.command import Command
 from mcp_asgi.gateway.connection import GROUPS
 from mcp_asgi.gateway.embedded import Embedded, is_server
-from mcp_asgi.gateway.link import Link
-from mcp_asgi.gateway.remote import Remote
+from mcp_asgi.gateway.items import UpstreamItem
+from mcp_asgi.gateway.request import UpstreamRequest
+from mcp_asgi.gateway.session import UpstreamSession
 from mcp_asgi.gateway.settings import UpstreamSettings
 from mcp_asgi.gateway.target import Target
 from mcp_asgi.gateway.url import Url
-from mcp_asgi.gateway.visit import Visit
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Kind, Options
 from mcp_asgi.protocol.errors import ConfigurationError, quoted
@@ -30,37 +30,42 @@ from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.server.extension import Extension
 from mcp_asgi.server.server import Server, state_of
 from mcp_asgi.server.sources import run_on_loop
+from mcp_asgi.server.upstreams import Includable, UpstreamOptions
 
 logger = get_logger()
 
 Found = tuple[Kind, Json]
 
-_GATHER_SECONDS = 0.05
+_COALESCE_SECONDS = 0.05
 
 
 def include(
-    server: Server, other: Any, prefix: str, options: Options, **keywords: Any
+    server: Server,
+    other: Includable,
+    prefix: str,
+    options: Options,
+    **keywords: Unpack[UpstreamOptions],
 ) -> "Upstream":
-    """What `Server.include` does with all but a `Server`. Nothing starts until it is needed."""
+    """Implement `Server.include` for all but our own `Server`. Nothing starts before first use."""
     name = prefix.rstrip("_-.")
     try:
         if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
             raise ValueError("a prefix has only letters, digits, _ - and .")
-        kind = _kind_of(other)
+        kind = _target_class(other)
         known = {*_keywords(kind), *_keywords(UpstreamSettings)}
-        for unknown in keywords.keys() - known:
-            raise ValueError(f"{unknown}= is not among its options: {', '.join(sorted(known))}")
-        target = kind(
-            other, **{key: keywords.pop(key) for key in _keywords(kind) & keywords.keys()}
-        )
-        upstream = Upstream(target, prefix, options, **keywords)
+        if unknown := keywords.keys() - known:
+            listed = ", ".join(sorted(known))
+            raise ValueError(f"{min(unknown)}= is not among its options: {listed}")
+        for_target = {key: value for key, value in keywords.items() if key in _keywords(kind)}
+        for_settings = {key: value for key, value in keywords.items() if key not in for_target}
+        upstream = Upstream(kind(other, **for_target), prefix, options, **for_settings)
     except ValueError as error:
         raise ConfigurationError(f"include({name and f'prefix={name!r}'}): {error}.") from None
     upstream.install(server)
     return upstream
 
 
-def _kind_of(other: Any) -> Callable[..., Target]:
+def _target_class(other: object) -> Callable[..., Target]:
     if is_server(other):
         return Embedded
     if isinstance(other, str) and "://" in "".join(other.split()[:1]):
@@ -82,8 +87,8 @@ class Upstream(Extension):
         name = prefix.rstrip("_-.")
         title = f"The upstream server {name!r}" if name else "The upstream server"
         self._prefix, self._options = prefix, options
-        self._settings = UpstreamSettings(target, title, self._changed, **keywords)
-        self._news: set[tuple[int, str, str | None]] = set()
+        self._settings = UpstreamSettings(target, title, self._on_change, **keywords)
+        self._pending_changes: set[tuple[int, str, str | None]] = set()
 
     def register(self, server: Server) -> None:
         self._server = server
@@ -91,82 +96,93 @@ class Upstream(Extension):
         for group in GROUPS if state_of(server).serving else ():
             getattr(server, f"notify_{group}_changed")()
 
-    async def items(self, kind: Kind, call: Call) -> list[Remote]:
-        visit = await Visit.of(self._settings, call)
-        entries = await visit.use(lambda link: link.listing(kind, afresh=not call.params.cursor))
-        return [item for entry in entries.values() if (item := self._item(visit, kind, entry))]
+    async def items(self, kind: Kind, call: Call) -> list[UpstreamItem]:
+        request = await UpstreamRequest.for_call(self._settings, call)
+        entries = await request.use(
+            lambda session: session.listing(kind, refresh=not call.params.cursor)
+        )
+        return [item for entry in entries.values() if (item := self._item(request, kind, entry))]
 
-    async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Remote | None:
-        async def look(link: Link) -> Found | None:
-            found = await _listed(link, kind, key, afresh)
-            if found is None and afresh and call.method == "resources/read":
-                return await _unlisted(link, key, call)
+    async def find(
+        self, kind: Kind, key: str, call: Call, *, refresh: bool, only_source: bool
+    ) -> UpstreamItem | None:
+        async def search(session: UpstreamSession) -> Found | None:
+            found = await _find_listed(session, kind, key, refresh)
+            if found is None and refresh and call.method == "resources/read":
+                return await _find_unlisted(session, key, only_source)
             return found
 
-        visit = await Visit.of(self._settings, call)
-        if not afresh and (entry := visit.remembered(kind, key)):
-            return self._item(visit, kind, entry)
-        found = await run_on_loop(call, lambda: visit.use(look))
-        return found and self._item(visit, *found)
+        request = await UpstreamRequest.for_call(self._settings, call)
+        if not refresh and (entry := request.get_cached(kind, key)):
+            return self._item(request, kind, entry)
+        found = await run_on_loop(call, lambda: request.use(search))
+        return found and self._item(request, *found)
 
-    async def watch(self, uris: Sequence[str], call: Call) -> None:
-        async def has(link: Link, uri: str) -> Found | None:
-            return await _listed(link, "resources", uri, False) or await _unlisted(link, uri, call)
+    async def watch(self, uris: Sequence[str], call: Call, *, only_source: bool) -> None:
+        async def has(session: UpstreamSession, uri: str) -> Found | None:
+            listed = await _find_listed(session, "resources", uri, refresh=False)
+            return listed or await _find_unlisted(session, uri, only_source)
 
-        async def watch(link: Link) -> None:
-            await link.watch([uri for uri in uris if await has(link, uri)])
+        async def watch(session: UpstreamSession) -> None:
+            await session.watch([uri for uri in uris if await has(session, uri)])
 
-        # On a link that users share, one's subscriptions would crowd out another's.
-        visit = await Visit.of(self._settings, call, own=bool(uris))
-        await visit.use(watch)
+        # In a shared session, one user's subscriptions could push out another's.
+        request = await UpstreamRequest.for_call(self._settings, call, own_session=bool(uris))
+        await request.use(watch)
 
-    async def instructions(self, call: Call) -> Any:
-        visit = await Visit.of(self._settings, call)
-        return (await visit.use(Link.connection)).introduction.get("instructions")
+    async def instructions(self, call: Call) -> str | None:
+        request = await UpstreamRequest.for_call(self._settings, call)
+        connection = await request.use(UpstreamSession.connection)
+        text = connection.server_description.get("instructions")
+        return text if isinstance(text, str) else None
 
-    def _item(self, visit: Visit, kind: Kind, entry: Json) -> Remote | None:
+    def _item(self, request: UpstreamRequest, kind: Kind, entry: Json) -> UpstreamItem | None:
         name = entry.get("name")
-        if kind == "tools" and self._settings.withholds(name):
+        if kind == "tools" and self._settings.excludes(name):
             return None
         try:
-            return Remote(visit, kind, entry)
+            return UpstreamItem(request, kind, entry)
         except ValueError as error:
-            _warn_once(f"{quoted(name)} of {self._settings.target.place!r} is left out: {error}.")
+            upstream = self._settings.target.log_name
+            _warn_once(f"{quoted(name)} of {upstream!r} is left out: {error}.")
             return None
 
-    def _changed(self, group: str, uri: str | None) -> None:
-        """Pass news on, once for all the sessions that bring it at about the same time."""
+    def _on_change(self, group: str, uri: str | None) -> None:
+        """Notify our clients, once for all the sessions that report a change at the same time."""
 
         def announce() -> None:
-            self._news.discard(news)
+            self._pending_changes.discard(change)
             if uri is None:
                 getattr(self._server, f"notify_{group}_changed")()
             else:
                 self._server.notify_resource_updated(uri)
 
-        if (news := (os.getpid(), group, uri)) not in self._news:
-            self._news.add(news)
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, announce)
+        if (change := (os.getpid(), group, uri)) not in self._pending_changes:
+            self._pending_changes.add(change)
+            asyncio.get_running_loop().call_later(_COALESCE_SECONDS, announce)
 
 
-async def _listed(link: Link, kind: Kind, key: str, afresh: bool) -> Found | None:
-    if entry := (await link.listing(kind, afresh)).get(key):
+async def _find_listed(
+    session: UpstreamSession, kind: Kind, key: str, refresh: bool
+) -> Found | None:
+    if entry := (await session.listing(kind, refresh)).get(key):
         return kind, entry
     if kind == "resources":
-        for template, entry in (await link.listing("resourceTemplates", afresh)).items():
+        for template, entry in (await session.listing("resourceTemplates", refresh)).items():
             with suppress(ValueError):
                 if _template(template).match(key) is not None:
                     return "resourceTemplates", entry
     return None
 
 
-async def _unlisted(link: Link, uri: str, call: Call) -> Found | None:
-    """Tools link to resources that no list has. Their scheme tells whose they are."""
-    if (await link.connection()).offers("resources") is None:
+async def _find_unlisted(session: UpstreamSession, uri: str, only_source: bool) -> Found | None:
+    """A tool may link to a resource that no list has. The URI's scheme tells whose it is."""
+    if (await session.connection()).offers("resources") is None:
         return None
-    known = await link.listing("resources", False) | await link.listing("resourceTemplates", False)
-    scheme, alone = uri.partition(":")[0] + ":", call.sources == 1
-    if alone or any(each.startswith(scheme) for each in known):
+    resources = await session.listing("resources", refresh=False)
+    templates = await session.listing("resourceTemplates", refresh=False)
+    scheme = uri.partition(":")[0] + ":"
+    if only_source or any(each.startswith(scheme) for each in resources | templates):
         return "resources", {"uri": uri}
     return None
 

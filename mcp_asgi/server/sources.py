@@ -22,15 +22,21 @@ class Source(Protocol):
 
     async def items(self, kind: Kind, call: Call) -> Sequence[Item]: ...
 
-    async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Item | None:
-        """Find by name, or by URI template. For "resources", by any URI that it can read."""
+    async def find(
+        self, kind: Kind, key: str, call: Call, *, refresh: bool, only_source: bool
+    ) -> Item | None:
+        """Find by name, or by URI template. For "resources", by any URI that it can read.
 
-    async def watch(self, uris: Sequence[str], call: Call) -> None:
+        With `refresh`, cached lists are fetched again. With `only_source`, the server has no
+        other source, so this one may claim a URI that it does not list.
+        """
+
+    async def watch(self, uris: Sequence[str], call: Call, *, only_source: bool) -> None:
         """A client has begun to listen for list changes, and for updates of these resources."""
 
 
 async def run_on_loop(call: Call, work: Callable[[], Awaitable[T]]) -> T:
-    """Run a source's code on a loop, where the user could not load lazily."""
+    """Run a source's code on a loop. Load the user first, as a lazy one cannot load there."""
     call.caller.identity()
     call.caller.output.acknowledge()
 
@@ -40,14 +46,14 @@ async def run_on_loop(call: Call, work: Callable[[], Awaitable[T]]) -> T:
     return await call.job.run_async(start())
 
 
-class Offer(NamedTuple):
+class IncludedSource(NamedTuple):
     """A source, as one server offers it. The innermost inclusion comes first."""
 
     source: Source
     inclusions: tuple[Inclusion, ...]
 
     def as_included(self, item: Item) -> Item:
-        """Leave out the guards, which have run by now. One may count its calls."""
+        """Apply the inclusions but not their guards, which have run and may count their calls."""
         for prefix, options, middleware in self.inclusions:
             item = item.included(prefix, options | {"guards": ()}, middleware)
         return item
@@ -58,42 +64,45 @@ class Offer(NamedTuple):
         outermost_first = [options for _, options, _ in reversed(self.inclusions)]
         return [guard for each in outermost_first for guard in as_tuple(each.get("guards"))]
 
-    async def find(self, kind: Kind, key: str, call: Call, afresh: bool) -> Item | None:
+    async def find(
+        self, kind: Kind, key: str, call: Call, refresh: bool, only_source: bool
+    ) -> Item | None:
         named = kind in ("tools", "prompts")
         prefix = "".join(each[0] for each in reversed(self.inclusions)) if named else ""
         if not key.startswith(prefix):
             return None
-        if not afresh:  # That is a second look, for a caller who has passed.
+        if not refresh:  # A refresh is the second lookup, so the guards have run already.
             for guard in self.guards:
                 await call.caller.check(guard, call.job)
-        item = await self.source.find(kind, key.removeprefix(prefix), call, afresh)
+        key = key.removeprefix(prefix)
+        item = await self.source.find(kind, key, call, refresh=refresh, only_source=only_source)
         return item and self.as_included(item)
 
 
 class Sources:
     def __init__(self) -> None:
-        self._own: list[Offer] = []
+        self._own: list[IncludedSource] = []
         self._adopted: list[tuple[Sources, Inclusion]] = []
 
     def add(self, source: Source, prefix: str, options: Options) -> None:
-        self._own.append(Offer(source, ((prefix, options, []),)))
+        self._own.append(IncludedSource(source, ((prefix, options, []),)))
 
     def adopt(self, other: "Sources", inclusion: Inclusion) -> None:
         """Offer what an included server has, now and later."""
         self._adopted.append((other, inclusion))
 
     @property
-    def offers(self) -> list[Offer]:
+    def offers(self) -> list[IncludedSource]:
         if not self._adopted:
             return self._own
         return self._own + [
-            Offer(offer.source, (*offer.inclusions, inclusion))
+            IncludedSource(offer.source, (*offer.inclusions, inclusion))
             for other, inclusion in self._adopted
             for offer in other.offers
         ]
 
     async def items(self, kind: Kind, call: Call, alone: bool) -> list[Item]:
-        """List those that answer. `alone` says that the server has nothing of its own."""
+        """List the items of the sources that answer. `alone`: the server has none of its own."""
         outcomes = await self._ask_all(call, lambda source: source.items(kind, call))
         problems = [outcome for _, outcome in outcomes if isinstance(outcome, McpError)]
         if alone and len(problems) == len(self.offers):
@@ -102,37 +111,40 @@ class Sources:
         return [offer.as_included(item) for offer, items in answered for item in items]
 
     async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
-        call.sources = len(self.offers)
+        """Look in every source's cached lists first, and only then fetch them again."""
+        offers = self.offers
         problems: dict[int, Exception] = {}
-        for afresh in (False, True):
-            for place, offer in enumerate(self.offers):
+        for refresh in (False, True):
+            for index, offer in enumerate(offers):
+                if index in problems:
+                    continue
                 try:
-                    if place not in problems and (it := await offer.find(kind, key, call, afresh)):
-                        return it
+                    if item := await offer.find(kind, key, call, refresh, len(offers) == 1):
+                        return item
                 except Exception as problem:  # It counts only if no other source has the item.
-                    problems[place] = problem
-        for first in problems.values():
-            raise first
+                    problems[index] = problem
+        if problems:
+            raise next(iter(problems.values()))
         return None
 
     async def watch(self, uris: Sequence[str], call: Call) -> None:
-        if self.offers:
-            await self._ask_all(call, lambda source: source.watch(uris, call))
+        if offers := self.offers:
+            only = len(offers) == 1
+            await self._ask_all(call, lambda source: source.watch(uris, call, only_source=only))
 
     async def _ask_all(
         self, call: Call, ask: Callable[[Source], Awaitable[T]]
-    ) -> list[tuple[Offer, T | McpError]]:
+    ) -> list[tuple[IncludedSource, T | McpError]]:
         """Ask all the sources that the caller may use at once, so that their delays overlap."""
-        call.sources = len(self.offers)
         offers = [offer for offer in self.offers if await passes(offer.guards, call)]
 
-        async def outcome(offer: Offer) -> tuple[Offer, T | McpError]:
+        async def outcome(offer: IncludedSource) -> tuple[IncludedSource, T | McpError]:
             try:
                 return offer, await ask(offer.source)
             except McpError as problem:
                 return offer, problem
 
-        async def together() -> list[tuple[Offer, T | McpError]]:
+        async def together() -> list[tuple[IncludedSource, T | McpError]]:
             return await asyncio.gather(*map(outcome, offers))
 
         return await run_on_loop(call, together)

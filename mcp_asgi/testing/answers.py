@@ -17,33 +17,33 @@ DECLINE = _Action(action="decline")
 CANCEL = _Action(action="cancel")
 
 
-class Script:
+class AnswerScript:
     """One request's answers, and a record of what the server sent during it."""
 
-    def __init__(self, answers: Iterable[Any] = ()) -> None:
+    def __init__(self, answers: Iterable[object] = ()) -> None:
         if isinstance(answers, str | Mapping):
             raise TypeError("answers= takes a list, with one answer for each question.")
-        self._left = list(answers)
+        self._unused = list(answers)
         self.asked: list[Json] = []
-        self.heard: defaultdict[str, list[Json]] = defaultdict(list)  # By method.
+        self.notifications: defaultdict[str, list[Json]] = defaultdict(list)  # By method.
 
     def answer(self, question: Json) -> Json:
         method, params = question["method"], question.get("params", {})
         self.asked.append(params)
-        if not self._left:
+        if not self._unused:
             raise AssertionError(f"The handler asked {method} {params}, and answers= has run out.")
-        answer = self._left.pop(0)
-        return _KINDS[method](answer(params) if callable(answer) else answer, params)
+        answer = self._unused.pop(0)
+        return _RESULT_BUILDERS[method](answer(params) if callable(answer) else answer, params)
 
     def check_used(self) -> None:
-        if self._left:
-            raise AssertionError(f"The handler never asked for the answers {self._left}.")
+        if self._unused:
+            raise AssertionError(f"The handler never asked for the answers {self._unused}.")
 
 
-def _elicited(answer: Any, params: Json) -> Json:
+def _elicitation_result(answer: Any, params: Json) -> Json:
     if isinstance(answer, _Action):
         return dict(answer)
-    if "requestedSchema" not in params:  # A visit to a URL.
+    if "requestedSchema" not in params:  # It asks the user to open a URL.
         return {"action": "accept" if answer else "decline"}
     content, fields = to_jsonable_python(answer), list(params["requestedSchema"]["properties"])
     if not isinstance(content, dict):
@@ -53,14 +53,18 @@ def _elicited(answer: Any, params: Json) -> Json:
     return {"action": "accept", "content": content}
 
 
-def _sampled(answer: Any, params: Json) -> Json:
+def _sampling_result(answer: Any, params: Json) -> Json:
     given = {"content": {"type": "text", "text": answer}} if isinstance(answer, str) else answer
     return {"role": "assistant", "model": "test", **given}
 
 
-def _roots(answer: Any, params: Json) -> Json:
+def _roots_result(answer: Any, params: Json) -> Json:
     roots = [answer] if isinstance(answer, str) else answer
     return {"roots": [{"uri": root} if isinstance(root, str) else root for root in roots]}
 
 
-_KINDS = {"elicitation/create": _elicited, "sampling/createMessage": _sampled, "roots/list": _roots}
+_RESULT_BUILDERS = {
+    "elicitation/create": _elicitation_result,
+    "sampling/createMessage": _sampling_result,
+    "roots/list": _roots_result,
+}

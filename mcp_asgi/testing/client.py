@@ -10,9 +10,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.testing.answers import Script
-from mcp_asgi.testing.channels import channel_for
-from mcp_asgi.testing.wire import CAPABILITIES, Wire
+from mcp_asgi.testing.answers import AnswerScript
+from mcp_asgi.testing.channels import ClientTarget, channel_for
+from mcp_asgi.testing.wire import CAPABILITIES, ProtocolClient
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,61 +54,71 @@ class Result:
 
 
 def _is_wrapper(data: Any, text: str) -> bool:
-    """A handler's own {"result": …} is repeated whole in the text. A wrapper is left out there."""
+    """Tell our {"result": …} wrapper from a handler's own dict, which the text repeats whole."""
     with suppress(ValueError):
         if json.loads(text) == data:
             return False
     return isinstance(data, dict) and list(data) == ["result"]
 
 
-class _Base:
+class _BaseClient:
     _is_async: bool
 
     def __init__(
         self,
-        target: Any,
+        target: ClientTarget,
         path: str = "/mcp",
         *,
         version: str = versions.STATELESS,
-        user: Any = None,
+        user: object = None,
         headers: Mapping[str, str] | None = None,
         capabilities: Json = CAPABILITIES,
     ) -> None:
         """`target` is a server, or a test client for an app that has one mounted at `path`."""
         channel = channel_for(target, path, user, self._is_async)
-        self._wire = Wire(channel, path, version, dict(headers or {}), capabilities)
+        self._protocol = ProtocolClient(channel, path, version, dict(headers or {}), capabilities)
 
-    async def _request(self, method: str, params: Json, answers: Iterable[Any] = ()) -> Result:
-        script = Script(answers)
-        raw = await self._wire.request(method, params, script)
-        if not raw.get("isError"):  # Else the error is what the test should get to see.
+    async def _request(self, method: str, params: Json, answers: Iterable[object] = ()) -> Result:
+        script = AnswerScript(answers)
+        raw = await self._protocol.request(method, params, script)
+        if not raw.get("isError"):  # Unused answers must not hide a tool's error.
             script.check_used()
-        progress, logs = (
-            script.heard["notifications/progress"],
-            script.heard["notifications/message"],
-        )
+        progress = script.notifications["notifications/progress"]
+        logs = script.notifications["notifications/message"]
         return Result(raw, progress, logs, script.asked)
 
 
-class AsyncClient(_Base):
+class AsyncClient(_BaseClient):
     """For async tests. A JSON-RPC error or a refusal raises `McpError`, with the HTTP status."""
 
     _is_async = True
 
     async def call(
-        self, name: str, arguments: Json | None = None, /, answers: Iterable[Any] = (), **more: Any
+        self,
+        name: str,
+        arguments: Mapping[str, object] | None = None,
+        /,
+        answers: Iterable[object] = (),
+        **keywords: object,
     ) -> Result:
         """Call a tool. Its questions get `answers`, in order."""
-        params = {"name": name, "arguments": (arguments or {}) | more}
+        params = {"name": name, "arguments": {**(arguments or {}), **keywords}}
         return await self._request("tools/call", params, answers)
 
     async def prompt(
-        self, name: str, arguments: Json | None = None, /, answers: Iterable[Any] = (), **more: Any
+        self,
+        name: str,
+        arguments: Mapping[str, object] | None = None,
+        /,
+        answers: Iterable[object] = (),
+        **keywords: object,
     ) -> Result:
-        params = {"name": name, "arguments": (arguments or {}) | more}
+        """Get a prompt's messages."""
+        params = {"name": name, "arguments": {**(arguments or {}), **keywords}}
         return await self._request("prompts/get", params, answers)
 
-    async def read(self, uri: str, answers: Iterable[Any] = ()) -> Result:
+    async def read(self, uri: str, answers: Iterable[object] = ()) -> Result:
+        """Read a resource."""
         return await self._request("resources/read", {"uri": uri}, answers)
 
     async def complete(
@@ -126,28 +136,32 @@ class AsyncClient(_Base):
 
     async def tools(self) -> dict[str, Json]:
         """The tools, by name."""
-        return await self._wire.listed("tools/list", "tools")
+        return await self._protocol.list_all("tools/list", "tools")
 
     async def prompts(self) -> dict[str, Json]:
         """The prompts, by name."""
-        return await self._wire.listed("prompts/list", "prompts")
+        return await self._protocol.list_all("prompts/list", "prompts")
 
     async def resources(self) -> dict[str, Json]:
         """The resources and the templates, by URI."""
-        listed = self._wire.listed
-        fixed = await listed("resources/list", "resources", "uri")
-        return fixed | await listed("resources/templates/list", "resourceTemplates", "uriTemplate")
+        list_all = self._protocol.list_all
+        fixed = await list_all("resources/list", "resources", "uri")
+        return fixed | await list_all(
+            "resources/templates/list", "resourceTemplates", "uriTemplate"
+        )
 
     async def request(
-        self, method: str, params: Json | None = None, answers: Iterable[Any] = ()
+        self, method: str, params: Json | None = None, answers: Iterable[object] = ()
     ) -> Result:
-        """Send any request that has an end."""
+        """Send any request, except one that opens a standing stream."""
         return await self._request(method, params or {}, answers)
 
 
-def _plain(
+def _sync(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
+    """Make a sync method of an async one. Its channel never suspends, so one step runs it."""
+
     @wraps(method)
     def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
@@ -159,16 +173,16 @@ def _plain(
     return run
 
 
-class Client(_Base):
+class Client(_BaseClient):
     """For sync tests, with the methods of `AsyncClient`. `def` handlers run on your thread."""
 
     _is_async = False
 
-    call = _plain(AsyncClient.call)
-    prompt = _plain(AsyncClient.prompt)
-    read = _plain(AsyncClient.read)
-    complete = _plain(AsyncClient.complete)
-    tools = _plain(AsyncClient.tools)
-    prompts = _plain(AsyncClient.prompts)
-    resources = _plain(AsyncClient.resources)
-    request = _plain(AsyncClient.request)
+    call = _sync(AsyncClient.call)
+    prompt = _sync(AsyncClient.prompt)
+    read = _sync(AsyncClient.read)
+    complete = _sync(AsyncClient.complete)
+    tools = _sync(AsyncClient.tools)
+    prompts = _sync(AsyncClient.prompts)
+    resources = _sync(AsyncClient.resources)
+    request = _sync(AsyncClient.request)

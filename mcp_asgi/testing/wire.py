@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,8 +13,8 @@ from mcp_asgi.handlers.schemas import mirrored_headers
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import HEADER_MISMATCH, INTERNAL_ERROR, McpError
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.testing.answers import Script
-from mcp_asgi.testing.channels import Channel, Headers, Response
+from mcp_asgi.testing.answers import AnswerScript
+from mcp_asgi.testing.channels import Channel, ChannelResponse, Headers
 
 ACCEPT = {"Accept": "application/json, text/event-stream"}
 CAPABILITIES: Json = {
@@ -23,7 +24,7 @@ CAPABILITIES: Json = {
 }
 
 
-def hello(name: str, version: str, capabilities: Json) -> Json:
+def initialize_params(name: str, version: str, capabilities: Json) -> Json:
     """The parameters of `initialize`."""
     info = {"name": name, "version": "1"}
     return {"protocolVersion": version, "capabilities": capabilities, "clientInfo": info}
@@ -38,7 +39,9 @@ def stateless(method: str, params: Json, capabilities: Json) -> tuple[Json, Head
     return params | {"_meta": meta | params.get("_meta", {})}, headers
 
 
-class Wire:
+class ProtocolClient:
+    """Speaks one protocol version over a channel, and opens a session if that needs one."""
+
     def __init__(
         self, channel: Channel, path: str, version: str, headers: Headers, capabilities: Json
     ) -> None:
@@ -49,29 +52,29 @@ class Wire:
         self._ids = itertools.count(1)
         self._session: Headers | None = None
 
-    async def request(self, method: str, params: Json, script: Script) -> Json:
+    async def request(self, method: str, params: Json, script: AnswerScript) -> Json:
         """Return a request's final result. What comes before that goes to `script`."""
         params = params | {"_meta": {"progressToken": "test"} | params.get("_meta", {})}
         if self._version >= versions.STATELESS:
             return await self._stateless(method, params, script)
         try:
-            return await self._post(method, params, await self._in_session(), script)
+            return await self._post(method, params, await self._session_headers(), script)
         except McpError as error:
             if error.status != 404 or self._session is None:
                 raise
-        self._session = None  # It was another user's: the test has logged in anew.
-        return await self._post(method, params, await self._in_session(), script)
+        self._session = None  # The test has logged in as another user, who needs a new session.
+        return await self._post(method, params, await self._session_headers(), script)
 
-    async def listed(self, method: str, kind: str, key: str = "name") -> dict[str, Json]:
+    async def list_all(self, method: str, kind: str, key: str = "name") -> dict[str, Json]:
         """Return the items on all the pages of a list, by their `key`."""
-        page = await self.request(method, {}, Script())
+        page = await self.request(method, {}, AnswerScript())
         found: list[Json] = page[kind]
         while cursor := page.get("nextCursor"):
-            page = await self.request(method, {"cursor": cursor}, Script())
+            page = await self.request(method, {"cursor": cursor}, AnswerScript())
             found += page[kind]
         return {item[key]: item for item in found}
 
-    async def _stateless(self, method: str, params: Json, script: Script) -> Json:
+    async def _stateless(self, method: str, params: Json, script: AnswerScript) -> Json:
         params, headers = stateless(method, params, self._capabilities)
         params["_meta"].setdefault(versions.LOG_LEVEL_KEY, "debug")
         try:
@@ -79,7 +82,7 @@ class Wire:
         except McpError as error:
             if error.code != HEADER_MISMATCH or method != "tools/call":
                 raise
-            headers |= await self._mirrored(params)
+            headers |= await self._mirrored_headers(params)
             result = await self._post(method, params, headers, script)
         while result.get("resultType") == "input_required":
             questions = result.get("inputRequests", {})
@@ -88,9 +91,9 @@ class Wire:
             result = await self._post(method, params | again, headers, script)
         return result
 
-    async def _mirrored(self, params: Json) -> Headers:
+    async def _mirrored_headers(self, params: Json) -> Headers:
         """The headers in which a tool wants some of its arguments repeated."""
-        tools = await self.listed("tools/list", "tools")
+        tools = await self.list_all("tools/list", "tools")
         headers = {}
         for name, path in mirrored_headers(tools[params["name"]]["inputSchema"]).items():
             value = json.loads(to_json(params.get("arguments")))
@@ -100,20 +103,24 @@ class Wire:
                 headers[name] = _header_value(value)
         return headers
 
-    async def _in_session(self) -> Headers:
+    async def _session_headers(self) -> Headers:
         if self._session is None:
-            params = hello("mcp_asgi.testing", self._version, self._capabilities)
+            params = initialize_params("mcp_asgi.testing", self._version, self._capabilities)
             session: Headers = {}
-            agreed = (await self._post("initialize", params, session, Script()))["protocolVersion"]
+            agreed = (await self._post("initialize", params, session, AnswerScript()))[
+                "protocolVersion"
+            ]
             if agreed != self._version:
                 raise AssertionError(f"The server offers {agreed} in place of {self._version}.")
             session["MCP-Protocol-Version"] = agreed
-            await self._tell({"method": "notifications/initialized"}, session)
-            await self._post("logging/setLevel", {"level": "debug"}, session, Script())
+            await self._send({"method": "notifications/initialized"}, session)
+            await self._post("logging/setLevel", {"level": "debug"}, session, AnswerScript())
             self._session = session
         return self._session
 
-    async def _post(self, method: str, params: Json, headers: Headers, script: Script) -> Json:
+    async def _post(
+        self, method: str, params: Json, headers: Headers, script: AnswerScript
+    ) -> Json:
         """Send one request. A session id that comes back is put in `headers`."""
         last: Json = {"error": {"code": INTERNAL_ERROR, "message": "There was no response."}}
         request = {"id": next(self._ids), "method": method, "params": params}
@@ -125,24 +132,26 @@ class Wire:
                     last = message
                 elif "id" in message:
                     answer = script.answer(message)
-                    await self._tell({"id": message["id"], "result": answer}, headers)
+                    await self._send({"id": message["id"], "result": answer}, headers)
                 else:
-                    script.heard[message["method"]].append(message.get("params", {}))
+                    script.notifications[message["method"]].append(message.get("params", {}))
         return _result(last, response)
 
-    async def _tell(self, message: Json, headers: Headers) -> None:
+    async def _send(self, message: Json, headers: Headers) -> None:
         async with self._open(message, headers) as response:
             # The handler goes on only while this response is being read.
             replies = [each async for each in _messages(response)]
         if response.status >= 300:
             _result(replies[-1], response)
 
-    def _open(self, message: Json, headers: Headers) -> Any:
+    def _open(
+        self, message: Json, headers: Headers
+    ) -> AbstractAsyncContextManager[ChannelResponse]:
         body = to_json({"jsonrpc": "2.0", **message})
         return self._channel(self._path, ACCEPT | headers | self._headers, body)
 
 
-async def _messages(response: Response) -> AsyncIterator[Json]:
+async def _messages(response: ChannelResponse) -> AsyncIterator[Json]:
     """Yield the messages of a body. One that is not MCP's is reported as an error."""
     kind, rest = response.headers.get("content-type", ""), b""
     async for chunk in response.chunks:
@@ -159,7 +168,7 @@ async def _messages(response: Response) -> AsyncIterator[Json]:
         yield {"error": {"code": INTERNAL_ERROR, "message": f"HTTP {response.status}: {text}"}}
 
 
-def _result(message: Json, response: Response) -> Json:
+def _result(message: Json, response: ChannelResponse) -> Json:
     if error := message.get("error"):
         details = (error["code"], error["message"], error.get("data"))
         raise McpError(*details, status=response.status, headers=response.headers)

@@ -32,6 +32,8 @@ def handle(id=None, method=None, params=None, **answer):
         send(method="notifications/resources/updated", params=params)
     elif method == "resources/read":
         send(id=id, result={"contents": [{"uri": params["uri"], "text": "unlisted"}]})
+    elif params.get("name") == "pid" and "result" in params["arguments"]:
+        send(id=id, result=params["arguments"]["result"])
     elif params.get("name") == "pid":
         say(id, len(cancelled) if params["arguments"].get("cancelled") else os.getpid())
     elif method == "notifications/cancelled":

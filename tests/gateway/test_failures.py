@@ -14,7 +14,7 @@ import pytest
 from mcp.server.mcpserver import Context, MCPServer
 
 from mcp_asgi import ConfigurationError, ToolError, wsgi_app
-from mcp_asgi.gateway import connection, link, pool, stop
+from mcp_asgi.gateway import connection, pool, session, stop
 from tests.gateway.support import (
     BOTH,
     LEGACY,
@@ -241,7 +241,7 @@ def test_calls_that_wait_for_an_answer_are_bounded(front, monkeypatch):
 
 
 def test_a_list_that_is_cut_off_is_logged(front, monkeypatch, caplog):
-    monkeypatch.setattr(link, "MAX_PAGES", 1)
+    monkeypatch.setattr(session, "MAX_PAGES", 1)
     assert names(front(including(crude()))()) == ["pid"]
     assert "is cut off at 1 pages" in caplog.text
 

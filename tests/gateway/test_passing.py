@@ -8,6 +8,7 @@ from tests.gateway.support import (
     BOTH,
     SAMPLE,
     SDK_COMMAND,
+    crude,
     heard,
     including,
     listen,
@@ -131,3 +132,16 @@ def test_changes(client):
 def test_an_old_client_gets_blocks_that_it_knows(clients):
     assert text(clients("2025-03-26").call("up_link")) == "first: notes://1"
     assert clients().call("up_link")["content"][0]["type"] == "resource_link"
+
+
+@pytest.mark.parametrize("era", BOTH)
+def test_fields_and_content_types_that_nobody_knows_yet(front, era):
+    """The SDK's `Client` rejects this result, which is why the gateway is not built on it."""
+    sent = {
+        "content": [{"type": "video", "uri": "v:1"}, {"type": "text", "text": "", "new": None}],
+        "future": {"a": [1]},
+        "_meta": {"example.com/trace": 7},
+    }
+    result = front(including(crude()))(era).call("pid", result=sent)
+    assert result["content"] == sent["content"] and result["future"] == sent["future"]
+    assert result["_meta"]["example.com/trace"] == 7

@@ -8,31 +8,31 @@ from collections.abc import Iterator
 
 from mcp_asgi.cli.check.probe import (
     FAILURES,
-    Answer,
     Finding,
     Probe,
+    ProbeResponse,
     initialize,
+    no_response,
     same_origin,
     stateless,
-    unanswered,
 )
 from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.versions import POLLING
 
-_STRANGER = "https://stranger.invalid"
+_FOREIGN_ORIGIN = "https://stranger.invalid"
 _PUBLIC_URL = "Have the proxy send Host and X-Forwarded-Proto, or give OAuth the public URL."
 
 
 def login(probe: Probe) -> Iterator[Finding]:
-    answer = probe.fetch("POST", probe.url, *stateless("server/discover"))
-    challenge = answer.headers.get("www-authenticate", "")
+    response = probe.fetch("POST", probe.url, *stateless("server/discover"))
+    challenge = response.headers.get("www-authenticate", "")
     metadata = re.search(r'resource_metadata="?([^",\s]+)', challenge)
-    if answer.status == 403 or 300 <= answer.status < 400:
+    if response.status == 403 or 300 <= response.status < 400:
         fix = "Answer 401 with WWW-Authenticate, which is what makes a client log in."
-        yield Finding("fail", "login", f"A caller with no credentials gets {answer}.", fix)
-    elif answer.status != 401 and not _is_served(answer):
-        yield Finding("skip", "login", f"It cannot be told from {answer}.")
-    elif answer.status != 401:
+        yield Finding("fail", "login", f"A caller with no credentials gets {response}.", fix)
+    elif response.status != 401 and not _is_served(response):
+        yield Finding("skip", "login", f"It cannot be told from {response}.")
+    elif response.status != 401:
         fix = "If that is not meant, pass auth= when mounting."
         yield Finding("warn", "login", "No login is needed to connect.", fix)
     elif not challenge:
@@ -46,9 +46,9 @@ def login(probe: Probe) -> Iterator[Finding]:
         yield from _resource(probe, metadata[1])
 
 
-def _is_served(answer: Answer) -> bool:
-    """An older server's answer to a method that it does not know is an error, but is its own."""
-    return answer.status < 300 or (answer.status < 429 and "jsonrpc" in answer.body)
+def _is_served(response: ProbeResponse) -> bool:
+    """A JSON-RPC error counts too, since an older server does not know `server/discover`."""
+    return response.status < 300 or (response.status < 429 and "jsonrpc" in response.body)
 
 
 def _resource(probe: Probe, url: str) -> Iterator[Finding]:
@@ -56,11 +56,11 @@ def _resource(probe: Probe, url: str) -> Iterator[Finding]:
         detail = f"The challenge points away from this origin, to {url}"
         yield Finding("fail", "metadata", detail, _PUBLIC_URL)
         return
-    answer = probe.fetch("GET", url, {})
-    resource, issuers = answer.body.get("resource"), answer.body.get("authorization_servers")
-    if answer.status != 200 or not isinstance(resource, str):
+    response = probe.fetch("GET", url, {})
+    resource, issuers = response.body.get("resource"), response.body.get("authorization_servers")
+    if response.status != 200 or not isinstance(resource, str):
         fix = "Have the proxy pass this path on, with no login. Rules on dot files often block it."
-        yield Finding("fail", "metadata", f"{url} gets {answer}.", fix)
+        yield Finding("fail", "metadata", f"{url} gets {response}.", fix)
     elif not _covers(resource, probe.url):
         detail = f"It describes {resource}, so clients will reject it for this URL."
         yield Finding("fail", "metadata", detail, _PUBLIC_URL)
@@ -82,7 +82,7 @@ def _issuer(probe: Probe, issuer: str) -> Finding:
     try:
         found = next((body for body in bodies if "issuer" in body), None)
     except FAILURES as error:
-        return unanswered("issuer", error)
+        return no_response("issuer", error)
     if found is None:
         fix = "Check the issuer's URL, and turn on its OAuth or OpenID discovery."
         return Finding("fail", "issuer", f"{issuer} publishes no metadata.", fix)
@@ -96,14 +96,14 @@ def _issuer(probe: Probe, issuer: str) -> Finding:
 
 
 def origin(probe: Probe) -> Iterator[Finding]:
-    answer = probe.post(initialize(POLLING), Origin=_STRANGER)
-    if answer.status == 403 and probe.post(stateless("server/discover")).status != 403:
+    response = probe.post(initialize(POLLING), Origin=_FOREIGN_ORIGIN)
+    if response.status == 403 and probe.post(stateless("server/discover")).status != 403:
         yield Finding("ok", "origin", "Pages on other sites are refused.")
-    elif answer.status >= 300:
-        yield Finding("skip", "origin", f"It cannot be told from {answer}.")
-    elif answer.headers.get("access-control-allow-origin") == "*":
+    elif response.status >= 300:
+        yield Finding("skip", "origin", f"It cannot be told from {response}.")
+    elif response.headers.get("access-control-allow-origin") == "*":
         fix = "If that is not meant, list the origins in allowed_origins=."
         yield Finding("warn", "origin", "Any web page may call, without cookies.", fix)
     else:
         fix = "Have the proxy pass the Origin header on unchanged, and the server check it."
-        yield Finding("fail", "origin", f"A request from {_STRANGER} is served.", fix)
+        yield Finding("fail", "origin", f"A request from {_FOREIGN_ORIGIN} is served.", fix)

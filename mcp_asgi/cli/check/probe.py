@@ -15,9 +15,9 @@ from mcp_asgi.testing import wire
 from mcp_asgi.testing.channels import Headers
 
 FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError)
-BUSY = "Look in the logs of the app and its proxy, or raise --timeout."
+SEE_LOGS = "Look in the logs of the app and its proxy, or raise --timeout."
 _MAX_BYTES = 2**20
-# By a part of the error's text. The first that fits counts.
+# The fix for an error, by a part of its text. The first match is used.
 _FIXES = {
     "expired": "Renew the certificate, and check this machine's clock.",
     "certificate": "Serve a certificate for this name with its whole chain, or set SSL_CERT_FILE.",
@@ -35,15 +35,17 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def unanswered(topic: str, error: Exception) -> Finding:
+def no_response(topic: str, error: Exception) -> Finding:
     if isinstance(error, TimeoutError):
-        return Finding("fail", topic, "No answer in time.", f"Check the host and the port. {BUSY}")
+        return Finding(
+            "fail", topic, "No answer in time.", f"Check the host and the port. {SEE_LOGS}"
+        )
     reason = str(error) or type(error).__name__
     fix = next(fix for part, fix in _FIXES.items() if part in reason.lower())
     return Finding("fail", topic, f"No answer: {reason}", fix)
 
 
-class Answer:
+class ProbeResponse:
     """A response, whose body is read on demand."""
 
     def __init__(self, response: httpx2.Response, wait: Callable[[Awaitable[Any]], Any]) -> None:
@@ -72,7 +74,7 @@ class Answer:
     def __str__(self) -> str:
         return f"HTTP {self.status} ({str(self.error.get('message') or self._kind)[:200]})"
 
-    def read(self) -> "Answer":
+    def read(self) -> "ProbeResponse":
         """Read a JSON body, or a stream's next event."""
         text = self.event() if self.is_stream else self._wait(self._bounded.aread())
         self.body = {}
@@ -114,27 +116,31 @@ class Probe:
             self._wait(self._http.aclose())
 
     def _wait(self, work: Awaitable[Any]) -> Any:
-        """On a loop, since heartbeats or a trickle would keep a socket's own timeout away."""
+        """Limit the total time. Heartbeats would keep a socket's own timeout from firing."""
         return self._runner.run(asyncio.wait_for(work, self.seconds))
 
     @contextmanager
     def open(
         self, method: str, url: str, headers: Headers, body: Json | None = None
-    ) -> Iterator[Answer]:
+    ) -> Iterator[ProbeResponse]:
         """Send exactly these headers. Redirects are not followed."""
         self._http.cookies.clear()
         request = self._http.build_request(method, url, headers=headers, json=body)
         response = self._wait(self._http.send(request, stream=True))
         try:
-            yield Answer(response, self._wait)
+            yield ProbeResponse(response, self._wait)
         finally:
             self._wait(response.aclose())
 
-    def fetch(self, method: str, url: str, headers: Headers, body: Json | None = None) -> Answer:
-        with self.open(method, url, headers, body) as answer:
-            return answer.read()
+    def fetch(
+        self, method: str, url: str, headers: Headers, body: Json | None = None
+    ) -> ProbeResponse:
+        with self.open(method, url, headers, body) as response:
+            return response.read()
 
-    def post(self, request: tuple[Headers, Json], url: str | None = None, **extra: str) -> Answer:
+    def post(
+        self, request: tuple[Headers, Json], url: str | None = None, **extra: str
+    ) -> ProbeResponse:
         headers, body = request
         return self.fetch("POST", url or self.url, headers | self.credentials | extra, body)
 
@@ -148,7 +154,7 @@ def stateless(method: str, **params: Any) -> tuple[Headers, Json]:
 
 
 def initialize(version: str) -> tuple[Headers, Json]:
-    return message("initialize", wire.hello("mcp-asgi check", version, {}), {})
+    return message("initialize", wire.initialize_params("mcp-asgi check", version, {}), {})
 
 
 def same_origin(one: str, other: str) -> bool:
