@@ -23,6 +23,7 @@ import mcp_asgi_flask
 import mcp_asgi_starlette
 from mcp_asgi import Context, Server, asgi_app, serve_stdio, wsgi_app
 from mcp_asgi.oauth import JwtVerifier, OAuth
+from mcp_asgi.testing import Client
 from mcp_asgi_django import mcp_urls
 
 mcp, other = Server("a"), Server("b")
@@ -33,6 +34,7 @@ asgi_app(MCPServer("sdk"), auth=lambda request: "ada", rate_limit="1/second")
 wsgi_app(FastMCP("fast"), auth=oauth)
 mcp_urls(mcp, "mcp", auth=[oauth, login_required])
 mcp_asgi_starlette.mount(FastAPI(), mcp, auth=Depends(lambda: None))
+Client(Flask("a").test_client())
 mcp.include(other, "x", guards=[login_required])
 mcp.include("https://b.example/mcp", "x", timeout=3, headers={"a": "b"})
 mcp.include(["npx", "server"], "x", env={"a": "b"})
@@ -48,6 +50,7 @@ mcp_asgi_starlette.mount(FastAPI(), mcp, auth=True)  # wrong
 serve_stdio("shop")  # wrong
 mcp.include(other, "x", timout=3)  # wrong
 mcp.include(42)  # wrong
+Client(42)  # wrong
 mcp.tool(guards=["staff"])  # wrong
 mcp.hub  # wrong
 mcp.watchdog  # wrong

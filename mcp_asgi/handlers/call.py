@@ -30,7 +30,6 @@ class Call(CallInfo, kw_only=True):
     timed_out: bool = False
     last_progress: float = float("-inf")
     error: McpError | None = None  # Set even if the error became an `isError` result.
-    sources: int = 0  # How many upstream servers the serving catalog has, once it asks them.
     has_run: bool = False  # Whether the app's code has started on it, and so may have written.
     saw_cancellation: bool = False  # Whether `ctx.cancelled` has told the handler to stop.
     may_rerun: bool = True  # Whether a question may end the run, which then starts again.
