@@ -75,8 +75,9 @@ class FlaskCaller(Caller):
 
     async def finish(self, error: McpError | None = None) -> None:
         if self._held is not None and self.failure is not None:
+            held, self._held = self._held, None
             try:
-                self._held.pop(self.failure.exception)
+                held.pop(self.failure.exception)
             except Exception as problem:
                 Unexpected(problem, "a teardown hook").log()
         await super().finish(error)

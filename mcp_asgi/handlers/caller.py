@@ -36,6 +36,9 @@ class Caller(AsyncBridge):
     given_user: Any = None
     path_params: Mapping[str, Any] = {}
     scopes: frozenset[str] = frozenset()
+    client_id: str | None = None  # The OAuth client that the request's token was issued to.
+    host_name: str | None = None  # The host that the request was sent to, with any port.
+    mount_path: str | None = None  # The endpoint's path as this request reached it.
     mount_key = ""  # The mount as this request reached it, tenant included.
     credential: str | None = None  # The request's `Authorization` header.
     passed_guard = False  # Whether the mount has a guard, which has let this caller in.

@@ -80,7 +80,9 @@ class Endpoint(Mount):
         caller.output, caller.passed_guard = exchange, self._is_guarded
         caller.credential = exchange.headers.get("authorization")
         host = exchange.headers.get("host")
-        caller.mount_key = _mount_key(self.server.name, host, exchange.path, exchange.route)
+        caller.host_name = caller.host_name or host
+        caller.mount_path = base_path(exchange.path, exchange.route) or "/"
+        caller.mount_key = mount_key(self.server.name, host, caller.mount_path)
         try:
             if self._identify is not None:
                 caller.identify_as(await Job(caller).run(self._identify, caller.request))
@@ -180,8 +182,8 @@ class Endpoint(Mount):
 
 
 @lru_cache(256)
-def _mount_key(server: str, host: str | None, path: str, route: str) -> str:
-    return f"{server} {origins.hostname(host or '')} {base_path(path, route)}"
+def mount_key(server: str, host: str | None, mount_path: str) -> str:
+    return f"{server} {origins.hostname(host or '')} {mount_path.rstrip('/')}"
 
 
 def _cost(message: jsonrpc.RpcMessage | list[jsonrpc.RpcMessage] | None) -> int:

@@ -83,6 +83,7 @@ class OAuth(TokenLogin):
         self._check(token, exchange)
         user = await self._user_of(token, job)
         caller.scopes = self._widened(token.scopes)
+        caller.client_id = token.client_id
         if not caller.scopes.issuperset(self._required):
             raise InsufficientScope(self._required)
         exchange.expires_at = token.expires_at or exchange.expires_at
