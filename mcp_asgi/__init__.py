@@ -3,6 +3,7 @@
 from typing import Any
 
 from mcp_asgi.handlers.context import Context
+from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Confirm, Root, Sample
 from mcp_asgi.handlers.schemas import mcp_header
 from mcp_asgi.http.asgi import asgi_app
@@ -53,6 +54,7 @@ __all__ = [
     "McpError",
     "Message",
     "NotFound",
+    "Principal",
     "Request",
     "ResourceLink",
     "Root",

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mcp_asgi.handlers import output
 from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Question, Root, Sample
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Message
@@ -57,6 +58,11 @@ class Context:
     def scopes(self) -> frozenset[str]:
         """The scopes of the request's OAuth token."""
         return self._call.caller.scopes
+
+    @property
+    def principal(self) -> Principal:
+        """Who calls and where, as data that can be stored."""
+        return Principal.of(self._call.caller)
 
     @property
     def cancelled(self) -> bool:

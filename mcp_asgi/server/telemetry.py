@@ -79,6 +79,16 @@ def counting_stream() -> Iterator[None]:
 
 
 @contextmanager
+def on_network(network: str) -> Iterator[None]:
+    """Label the requests of a connection that are served outside its context."""
+    token = _network.set({"network.transport": network})
+    try:
+        yield
+    finally:
+        _network.reset(token)
+
+
+@contextmanager
 def connected(network: str | None) -> Iterator[None]:
     """Around a connection that is not HTTP: label its requests, and time it."""
     labels = {"network.transport": network} if network else {}
