@@ -2,6 +2,7 @@
 
 An adapter subclasses `Caller` to say who calls, and an `Exchange` to say what was sent. It adds
 the routes of an `Endpoint` to its app, and runs that inside a view. docs/adapters.md builds one.
+Its `RequestOpener` runs work in a request for a `Principal`, as docs/principal.md shows.
 """
 
 from mcp_asgi.handlers.caller import Caller, is_logged_in
@@ -9,6 +10,7 @@ from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished
 from mcp_asgi.handlers.guards import Passed, decorate, require_passed
 from mcp_asgi.handlers.handler import Handler
 from mcp_asgi.handlers.outside import OrmRefused, is_included_handler
+from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.translation import explain
 from mcp_asgi.http.asgi import AsgiExchange, read_body, split_path
 from mcp_asgi.http.asgi_wrapper import (
@@ -22,8 +24,18 @@ from mcp_asgi.http.asgi_wrapper import (
     start_message,
 )
 from mcp_asgi.http.endpoint import METHODS, Endpoint
-from mcp_asgi.http.exchange import WRAPPER, Disconnected, Exchange, Replaced, TooLarge
+from mcp_asgi.http.exchange import WRAPPER, Disconnected, Exchange, HostResponse, Replaced, TooLarge
 from mcp_asgi.http.mount import Auth, MountOptions
+from mcp_asgi.http.opener import (
+    PRINCIPAL,
+    OpenedRequest,
+    RequestOpener,
+    RequestRefused,
+    UserLoader,
+    WsgiOpener,
+    is_or_holds,
+    opened_request,
+)
 from mcp_asgi.http.wsgi import WsgiExchange, before_guards, guarded_reply, handle
 from mcp_asgi.http.wsgi_bodies import Environ, StartResponse, StreamBody, WsgiApp
 from mcp_asgi.http.wsgi_wrapper import call_wrapped
@@ -36,11 +48,18 @@ from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.waiting import Signal, in_thread, run_blocking
 from mcp_asgi.server.server import AnyServer, state_of
-from mcp_asgi.stdio.hosted import choose_server, named, on_threads
+from mcp_asgi.stdio.commands import (
+    choose_server,
+    in_requests,
+    load_named,
+    principal_from_options,
+    try_principal,
+)
 from mcp_asgi.stdio.pipes import take_over
 
 __all__ = [
     "METHODS",
+    "PRINCIPAL",
     "WRAPPER",
     "AnyServer",
     "AsgiApp",
@@ -55,14 +74,19 @@ __all__ = [
     "Exchange",
     "Failure",
     "Handler",
+    "HostResponse",
     "Job",
     "Json",
     "MountOptions",
+    "OpenedRequest",
     "OrmRefused",
     "Passed",
+    "Principal",
     "Receive",
     "Replaced",
     "Reply",
+    "RequestOpener",
+    "RequestRefused",
     "Scope",
     "Send",
     "Signal",
@@ -71,8 +95,10 @@ __all__ = [
     "TooLarge",
     "Unexpected",
     "Unfinished",
+    "UserLoader",
     "WsgiApp",
     "WsgiExchange",
+    "WsgiOpener",
     "before_guards",
     "call_wrapped",
     "choose_server",
@@ -83,12 +109,15 @@ __all__ = [
     "get_logger",
     "guarded_reply",
     "handle",
+    "in_requests",
     "in_thread",
     "is_included_handler",
     "is_logged_in",
-    "named",
-    "on_threads",
+    "is_or_holds",
+    "load_named",
+    "opened_request",
     "pool",
+    "principal_from_options",
     "read_body",
     "require_passed",
     "run_blocking",
@@ -98,4 +127,5 @@ __all__ = [
     "state_of",
     "take_over",
     "timers",
+    "try_principal",
 ]

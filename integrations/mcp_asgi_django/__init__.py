@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mcp_asgi_django.asgi import get_asgi_application
+from mcp_asgi_django.opener import DjangoOpener
 from mcp_asgi_django.urls import mcp_urls
 from mcp_asgi_django.wsgi import get_wsgi_application
 
 if TYPE_CHECKING:
     from mcp_asgi_django.exposing.views import expose
 
-__all__ = ["expose", "get_asgi_application", "get_wsgi_application", "mcp_urls"]
+__all__ = ["DjangoOpener", "expose", "get_asgi_application", "get_wsgi_application", "mcp_urls"]
 
 if not TYPE_CHECKING:
 

@@ -70,13 +70,13 @@ class _Handler(ASGIHandler):
         if endpoint is not None:
             with suppress(Disconnected):
                 body = await _bounded_body(scope, receive, endpoint.max_body_size)
-                await wrapper.run(partial(self._handle_quickly, wrapper, body), receive)
+                await wrapper.run(partial(self._handle_on_one_thread, wrapper, body), receive)
         elif scope["method"] == "POST":  # Middleware may yet choose a URLconf with an endpoint.
             await wrapper.run(usual, partial(_receive, wrapper, receive))
         else:
             await usual(scope, receive, send)
 
-    async def _handle_quickly(
+    async def _handle_on_one_thread(
         self, wrapper: AsgiWrapper, body: bytes, scope: Scope, receive: Receive, send: Any
     ) -> None:
         on_thread = partial(self._get_response_on_thread, wrapper, scope, body)

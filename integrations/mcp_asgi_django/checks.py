@@ -10,6 +10,7 @@ from django.core import checks
 from django.urls import LocalePrefixPattern, Resolver404, URLPattern, URLResolver, get_resolver
 from django.urls.resolvers import RoutePattern
 from django.utils.module_loading import import_string
+from django.utils.regex_helper import normalize
 
 from mcp_asgi import ConfigurationError
 from mcp_asgi.host import Endpoint
@@ -26,6 +27,12 @@ class MountedUrl(NamedTuple):
     @property
     def path(self) -> str:
         return "/" + "".join(str(each).removeprefix("^") for each in self.patterns)
+
+    @property
+    def template(self) -> str:
+        """The path with a plain `<name>` for each parameter, also where a regex declares it."""
+        parts = (normalize(each.regex.pattern)[0] for each in self.patterns)
+        return "/" + "".join(text % {name: f"<{name}>" for name in names} for text, names in parts)
 
 
 def mounts() -> list[MountedUrl]:

@@ -26,7 +26,7 @@ from mcp_asgi_django.caller import DjangoCaller
 
 
 class DjangoExchange(WsgiExchange):
-    """On ASGI too the view runs on a thread, and `META` is as good as an environ."""
+    """The view runs on a thread under ASGI too, and `META` then stands in for the environ."""
 
     caller: DjangoCaller
     holds_thread = True  # On ASGI, whether Django keeps the view's thread while a stream is open.
@@ -35,6 +35,8 @@ class DjangoExchange(WsgiExchange):
         self._request = request
         caller = DjangoCaller(request, path_params)
         super().__init__(caller, route, request.META, request.path)
+        if settings.USE_X_FORWARDED_HOST:
+            caller.host_name = request.META.get("HTTP_X_FORWARDED_HOST")
         if isinstance(request, ASGIRequest):
             self.environ = None
             self.attach(wrapper := request.scope.get(WRAPPER))
@@ -93,6 +95,10 @@ def respond(exchange: DjangoExchange, reply: Reply) -> HttpResponseBase:
             _on_loop(exchange, reply) if exchange.environ is None else StreamBody(exchange, reply)
         )
         response = StreamingHttpResponse(body, status=reply.status, headers=reply.headers)
+    return _with_cookies(exchange, response)
+
+
+def _with_cookies(exchange: DjangoExchange, response: HttpResponseBase) -> HttpResponseBase:
     if cookies := exchange.caller.cookies:
         response.cookies.update(cookies)
     return response
@@ -107,9 +113,7 @@ def respond_to_failure(exchange: DjangoExchange) -> HttpResponseBase:
         if failure.is_crash and exchange.caller.session is not None:
             exchange.caller.session.modified = False  # Django saves no session after a crash.
         return respond(exchange, reply)
-    response: Any = respond(exchange, Reply(failure.status, {}))
-    response._has_been_logged = True  # A crash has been, and a question is not worth a warning.
-    return response  # type: ignore[no-any-return]
+    return _with_cookies(exchange, failures.failed_response(failure))
 
 
 def finish_at_close(exchange: DjangoExchange, response: Any) -> None:

@@ -30,6 +30,14 @@ def report(request: HttpRequest, failure: Failure) -> None:
         failure.log()
 
 
+def failed_response(failure: Failure) -> HttpResponse:
+    """The response from which middleware learns that the view has failed."""
+    response = HttpResponse(status=failure.status)
+    # A crash has been logged already, and a question is not worth a warning.
+    response._has_been_logged = True  # type: ignore[attr-defined]
+    return response
+
+
 def _run_exception_hooks(request: HttpRequest, exception: Exception) -> bool:
     """Return whether one of them has answered the exception."""
     if handler := getattr(request, "scope", request.META).get(HANDLER):
@@ -39,7 +47,7 @@ def _run_exception_hooks(request: HttpRequest, exception: Exception) -> bool:
 
 @cache
 def _hooks_of(middleware: tuple[str, ...]) -> list[Callable[..., Any]]:
-    """A view cannot reach the instances that Django's own handler has, so these are made anew."""
+    """A view cannot reach the middleware of Django's own handler, so make new instances."""
     hooks = []
     for factory in map(import_string, reversed(middleware)):
         try:

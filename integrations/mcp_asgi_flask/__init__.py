@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mcp_asgi_flask.mounting import mount
+from mcp_asgi_flask.opener import FlaskOpener
 
 if TYPE_CHECKING:
     from mcp_asgi_flask.exposing.views import expose
 
-__all__ = ["expose", "mount"]
+__all__ = ["FlaskOpener", "expose", "mount"]
 
 if not TYPE_CHECKING:
 

@@ -28,9 +28,10 @@ from mcp_asgi.host import (
 )
 from mcp_asgi_flask.caller import FlaskCaller
 from mcp_asgi_flask.failures import fail_view, wrap
+from mcp_asgi_flask.opener import opened_view
 
 _EXCHANGE = "mcp_asgi.exchange"
-# Quicker than the proxy's attributes, and two of its users run for every request of the site.
+# This is quicker than going through the proxy, and our two hooks run for every request of the app.
 _current: Callable[[], Request] = request._get_current_object  # type: ignore[attr-defined]
 
 
@@ -58,6 +59,8 @@ def mount(
 
     def view_for(route: str) -> Callable[..., Any]:
         def view(**path_params: Any) -> Any:
+            if opened := opened_view(_current()):
+                return opened()
             exchange = _current().environ[_EXCHANGE]
             exchange.in_view = True
             if endpoint.login is not None:
@@ -82,7 +85,7 @@ def mount(
 def _install(app: Flask) -> None:
     if not app.extensions.setdefault("mcp_asgi", False):
         app.extensions["mcp_asgi"] = True
-        # First in line, and last to see the response: around the app's own guards.
+        # Our hooks run first and last, so that they are around the app's own guards.
         app.before_request_funcs.setdefault(None, []).insert(0, _before)
         app.after_request(_after)
         wrap(app)
@@ -94,11 +97,15 @@ def _before() -> Response | None:
     wrap(app)  # Middleware may have been added after the mount. Flask has no earlier hook.
     current = _current()
     view = app.view_functions.get(current.endpoint or "")
-    if not hasattr(view, "mcp_route"):
+    endpoint, route = getattr(view, "mcp_route", (None, ""))
+    if opened := opened_view(current):
+        opened.before_hooks(current, endpoint)
+    if endpoint is None:
         return None
-    endpoint, route = view.mcp_route  # type: ignore[union-attr]
     if csrf := app.extensions.get("csrf"):
         csrf.exempt(view)  # The Origin and content type checks stand in for the token.
+    if opened:
+        return None
     exchange = current.environ[_EXCHANGE] = _Exchange(app, current, route, endpoint)
     reply = before_guards(endpoint, exchange)
     exchange.in_view = reply is not None
@@ -111,7 +118,7 @@ def _after(response: Response) -> Response:
     if exchange is None or exchange.in_view or not 300 <= response.status_code < 500:
         return response
     if response.location and urlsplit(response.location).path == exchange.path:
-        return response  # To HTTPS or to another host, and not to a login page.
+        return response  # It redirects to HTTPS or to another host, and not to a login page.
     refusal = _respond(exchange, run_blocking(exchange.endpoint.refuse(exchange, response)))
     refusal.headers.setlist("Set-Cookie", response.headers.getlist("Set-Cookie"))
     return refusal
@@ -128,7 +135,7 @@ class _Exchange(WsgiExchange):
         self._request = current
 
     async def read(self, limit: int) -> bytes:
-        # Through Flask, as a hook may have read the body already, or may want it later.
+        # Read through Flask, as a hook may have read the body already, or may want it later.
         self._request.max_content_length = limit + 1
         try:
             body = self._request.get_data()
@@ -138,7 +145,7 @@ class _Exchange(WsgiExchange):
             raise Disconnected from None
         length = self.headers.get("content-length")
         if not body and not length:
-            return await super().read(limit)  # Chunked, on a server that Werkzeug mistrusts.
+            return await super().read(limit)  # Werkzeug reads no chunked body on some servers.
         return self.read_from(io.BytesIO(body).read, limit, length)
 
     def validated_host(self) -> str | None:

@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mcp_asgi_starlette.mounting import mount
+from mcp_asgi_starlette.opener import StarletteOpener
 from mcp_asgi_starlette.wrapper import McpMiddleware
 
 if TYPE_CHECKING:
     from mcp_asgi_starlette.exposing.views import expose
 
-__all__ = ["McpMiddleware", "expose", "mount"]
+__all__ = ["McpMiddleware", "StarletteOpener", "expose", "mount"]
 
 if not TYPE_CHECKING:
 

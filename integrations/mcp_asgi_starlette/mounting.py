@@ -8,7 +8,18 @@ from starlette.requests import Request
 from starlette.routing import Route, Router
 
 from mcp_asgi import ConfigurationError
-from mcp_asgi.host import METHODS, AnyServer, Auth, Endpoint, MountOptions, Receive, Scope, Send
+from mcp_asgi.host import (
+    METHODS,
+    AnyServer,
+    Auth,
+    Endpoint,
+    MountOptions,
+    OpenedRequest,
+    Receive,
+    Scope,
+    Send,
+    opened_request,
+)
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.exchange import (
     ReplyResponse,
@@ -19,6 +30,7 @@ from mcp_asgi_starlette.exchange import (
     send_reply,
     serve_route,
 )
+from mcp_asgi_starlette.opener import log_in, run_view
 from mcp_asgi_starlette.wrapper import install
 
 
@@ -63,7 +75,16 @@ class _App:
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         caller = StarletteCaller(Request(scope, receive, send))
+        if opened := opened_request(scope):
+            return self._serve_opened(opened, caller, receive, send)
         return serve_route(self._view, caller, self._route, scope, receive, send)
+
+    async def _serve_opened(
+        self, opened: OpenedRequest[Any], caller: StarletteCaller, receive: Receive, send: Send
+    ) -> None:
+        await log_in(opened, caller)
+        response = await run_view(opened, caller, self._endpoint)
+        await response(caller.request.scope, receive, send)
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint, exchange = self._endpoint, exchange_of(scope)

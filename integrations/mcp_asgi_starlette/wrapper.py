@@ -21,6 +21,8 @@ from mcp_asgi.host import (
     Send,
     Unexpected,
     get_logger,
+    is_or_holds,
+    opened_request,
     start_message,
     timers,
 )
@@ -44,18 +46,21 @@ class McpMiddleware:
             raise scope[_CRASH]
         if scope.get("method") != "POST":
             return self.app(scope, receive, send)
-        if WRAPPER in scope:
-            return self._inside_another_app(scope, receive, send)
+        if WRAPPER in scope or opened_request(scope):
+            return self._without_wrapper(scope, receive, send)
         return StarletteWrapper(scope, receive, send).run(self.app, receive)
 
-    async def _inside_another_app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """This app's error middleware would report a tool error as a crash, so it gets a status."""
+    async def _without_wrapper(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve a request that an outer app has wrapped already, or one that has no client.
+
+        This app's error middleware would report a tool error as a crash, so it gets a status.
+        """
         try:
             await self.app(scope, receive, send)
         except Exception as problem:
-            exchange = scope[WRAPPER].exchange
-            failure = exchange and exchange.caller.failure
-            if not failure or failure.is_crash or not _holds(problem, failure.exception):
+            served = opened_request(scope) or scope[WRAPPER].exchange
+            failure = served.caller.failure if served and served.caller else None
+            if not failure or failure.is_crash or not is_or_holds(problem, failure.exception):
                 raise
             await Response(status_code=failure.status)(scope, receive, send)
 
@@ -81,7 +86,7 @@ def _insert(stack: Any) -> Any:
 class StarletteWrapper(AsgiWrapper):
     async def host_raised(self, exchange: Exchange, problem: Exception) -> None:
         failure = exchange.caller.failure
-        is_ours = failure is not None and _holds(problem, failure.exception)
+        is_ours = failure is not None and is_or_holds(problem, failure.exception)
         if failure is not None and is_ours and not failure.is_crash:
             await self.finish(exchange)
         elif exchange.head is None:
@@ -124,13 +129,6 @@ def _event_source(reply: Reply, stream: Chunks) -> EventSourceResponse:
     )
     response.raw_headers = start_message(reply)["headers"]
     return response
-
-
-def _holds(problem: Exception, wanted: Exception) -> bool:
-    """Middleware that has a task group raises a group."""
-    if isinstance(problem, ExceptionGroup):
-        return problem.subgroup(lambda each: each is wanted) is not None
-    return problem is wanted
 
 
 async def _report(scope: Scope, receive: Receive, problem: Exception) -> None:

@@ -1,7 +1,7 @@
 """One client on a connection of its own: messages come in, and go out through an outbox.
 
-What depends on the order of messages is settled on the loop, as each arrives. The rest runs
-concurrently, wherever the host puts it, which may be a thread that steps it.
+Whatever depends on the order of messages is decided on the event loop, as each one arrives. The
+messages are then processed concurrently, on the loop or on the threads of a WSGI host.
 """
 
 import asyncio
@@ -39,31 +39,33 @@ from mcp_asgi.stdio.pending import PendingRequest, PendingRequests
 
 logger = get_logger()
 
-Work = Callable[[Caller], Awaitable[None]]
-# Runs one message's work with a caller, wherever the app needs it to run.
-Host = Callable[[Work], Awaitable[None]]
+# Processes one message on behalf of a caller.
+MessageProcessor = Callable[[Caller], Awaitable[None]]
+# Makes the caller for one message and runs its processor, for example inside a Django request.
+MessageRunner = Callable[[MessageProcessor], Awaitable[None]]
 
 _FOREVER = float("inf")
-_READ_AHEAD, _PACE_SECONDS = 500, 0.02
+_READ_AHEAD = 500  # With this many messages in progress, reading slows down.
+_POLL_SECONDS = 0.02
 
 
 class ClientConnection:
-    def __init__(self, server: ServerState, host: Host) -> None:
+    def __init__(self, server: ServerState, runner: MessageRunner) -> None:
         server.check()
         self.server = server
         self.outbox = Outbox()
-        self._host = host
+        self._runner = runner
         self._requests = PendingRequests(self.outbox)
         # A client that skips `initialize` is served too, as one with no capabilities.
         key = "session/" + session_ids.new_id(Handshake(versions.BATCHING), "")
         self._session = Session(key, versions.BATCHING, {})
         self._initialized = False
-        self._working: set[asyncio.Task[None]] = set()
-        self._worked = Signal()
+        self._in_progress: set[asyncio.Task[None]] = set()
+        self._message_done = Signal()
         self._streams: dict[asyncio.Task[None], StandingStream] = {}
         self._context = copy_context()
 
-    # Messages, in the order of their arrival
+    # Accepting messages, in the order of their arrival
 
     def accept(self, data: bytes) -> None:
         try:
@@ -86,7 +88,7 @@ class ClientConnection:
             if message.is_request:
                 self._accept_request(message)
             elif message.method is UNSET:
-                if pending := self._requests.answered(str(message.id)):
+                if pending := self._requests.take_question(str(message.id)):
                     self._start(partial(self._resume, pending, message), pending)
             elif message.method == "notifications/cancelled" and (
                 pending := self._requests.requests.get(message.params.request_id)
@@ -98,13 +100,13 @@ class ClientConnection:
 
     def _accept_request(self, message: RpcMessage) -> None:
         pending = self._requests.open(message)
-        work = self._stateless if stateless.claims_version(message) else self._in_session
-        if message.method == "initialize" and work == self._in_session:
+        process = self._stateless if stateless.claims_version(message) else self._in_session
+        if message.method == "initialize" and process == self._in_session:
             handshake = session_ids.negotiate(message.params, versions.VERSIONS)
             self._session = Session(self._session.key, handshake.version, handshake.capabilities())
             if not self._initialized:
-                self._initialized, work = True, self._initialize
-        self._start(partial(work, pending, message), pending)
+                self._initialized, process = True, self._initialize
+        self._start(partial(process, pending, message), pending)
 
     def _accept_batch(self, messages: list[RpcMessage]) -> None:
         check_batch(messages, self._session.version)
@@ -120,20 +122,20 @@ class ClientConnection:
         if requests:
             self._start(partial(self._batch, opened, requests), *opened)
 
-    def _start(self, work: Work, *requests: PendingRequest) -> None:
-        caller = Caller()  # This one stands in until the host has made its own.
+    def _start(self, process: MessageProcessor, *requests: PendingRequest) -> None:
+        caller = Caller()  # This is a placeholder until the runner has made the real one.
 
-        async def explained(hosts_own: Caller) -> None:
+        async def process_or_fail(real_caller: Caller) -> None:
             nonlocal caller
-            caller = hosts_own
+            caller = real_caller
             try:
-                await work(caller)
+                await process(caller)
             except Exception as problem:
                 await _fail(requests, caller, problem)
 
-        async def hosted() -> None:
+        async def run() -> None:
             try:
-                await self._host(explained)
+                await self._runner(process_or_fail)
             except Exception as problem:
                 error = await explain(Caller(), problem, "a message")
                 await caller.finish(error)
@@ -142,13 +144,13 @@ class ClientConnection:
             else:
                 await caller.finish()
             finally:
-                self._working.discard(task)
-                self._worked.set()
+                self._in_progress.discard(task)
+                self._message_done.set()
 
-        task = self._requests.loop.create_task(hosted())
-        self._working.add(task)
+        task = self._requests.loop.create_task(run())
+        self._in_progress.add(task)
 
-    # Their work
+    # Processing them
 
     async def _stateless(
         self, pending: PendingRequest, message: RpcMessage, caller: Caller
@@ -160,7 +162,7 @@ class ClientConnection:
             self._open_stream(partial(self._listen, subscription, pending))
         else:
             call.emit = pending.emit
-            pending.stop_with(call.job.cancel)
+            pending.on_cancel(call.job.cancel)
             response = stateless.response(self.server, call, await dispatch(self.server, call))
 
             async def deliver(error: McpError | None) -> None:
@@ -177,10 +179,10 @@ class ClientConnection:
             changes.cursor = await self.server.hub.end(BROADCAST)
         await self._in_session(pending, message, caller)
 
-        async def follow(_: McpError | None) -> None:
-            self._open_stream(partial(self._follow, changes))
+        async def start_notifying(_: McpError | None) -> None:
+            self._open_stream(partial(self._send_changes, changes))
 
-        caller.after_commit(follow)  # No notification may come before the response.
+        caller.after_commit(start_notifying)  # No notification may precede the response.
 
     async def _in_session(
         self, pending: PendingRequest, message: RpcMessage, caller: Caller
@@ -209,19 +211,19 @@ class ClientConnection:
 
     async def _load_session(self, caller: Caller, requests: list[PendingRequest]) -> LegacySession:
         record: Record = {}
-        with suppress(BackplaneError):  # Plain calls go on without it.
+        with suppress(BackplaneError):  # Plain calls work without the record.
             record = await self.server.hub.get_cached(self._session.key)
         legacy = _DirectSession(self.server, caller, self._session, record, versions.VERSIONS)
         legacy.requests = {pending.id: pending for pending in requests}
         return legacy
 
-    # Change notifications. These outlast their message's work, so they run on the loop.
+    # Change notifications. They outlast the message that asks for them, so they run on the loop.
 
     def _open_stream(self, run: Callable[[StandingStream], Coroutine[Any, Any, None]]) -> None:
         def start() -> None:
             if not self.outbox.closed:
                 stream = StandingStream(_FOREVER)
-                task = asyncio.create_task(_counted(run(stream)))
+                task = asyncio.create_task(_with_telemetry(run(stream)))
                 self._streams[task] = stream
                 task.add_done_callback(self._streams.pop)
 
@@ -230,21 +232,21 @@ class ClientConnection:
     async def _listen(
         self, subscription: Subscription, pending: PendingRequest, stream: StandingStream
     ) -> None:
-        pending.stop_with(stream.leave)
-        await self._relay(subscription.messages(stream), stream, pending.send)
-        pending.send(cancellation(pending.id))  # It was we who ended it.
+        pending.on_cancel(stream.leave)
+        await self._forward(subscription.messages(stream), stream, pending.send)
+        pending.send(cancellation(pending.id))  # This tells the client that the server ended it.
         pending.finish()
 
-    async def _follow(self, changes: Changes, stream: StandingStream) -> None:
+    async def _send_changes(self, changes: Changes, stream: StandingStream) -> None:
         hub = self.server.hub
         with stream.watching(hub, BROADCAST):
             while not stream.over:
                 with suppress(BackplaneError):  # The listener wakes us when it is back.
                     record = await hub.get_cached(self._session.key)
-                    await self._relay(changes.read_for_session(record), stream, self.outbox.put)
+                    await self._forward(changes.read_for_session(record), stream, self.outbox.put)
                 await stream.wait()
 
-    async def _relay(
+    async def _forward(
         self,
         messages: AsyncGenerator[bytes, None],
         stream: StandingStream,
@@ -252,23 +254,24 @@ class ClientConnection:
     ) -> None:
         async with aclosing(messages):
             async for message in messages:
-                if message:  # Else it is a heartbeat, for which there is no need here.
+                if message:  # An empty one is a heartbeat, which only HTTP needs.
                     send(message)
-                while self.outbox.size > MAX_BYTES and not stream.over:  # The backplane keeps them.
-                    await asyncio.sleep(_PACE_SECONDS)
+                # Wait for a slow client. The backplane keeps the messages meanwhile.
+                while self.outbox.size > MAX_BYTES and not stream.over:
+                    await asyncio.sleep(_POLL_SECONDS)
 
-    # Pace, and the end
+    # Throttling and closing
 
-    async def keep_pace(self) -> None:
-        """Slow a flood down to the pace of its work. Never stop: a cancellation may follow."""
-        if len(self._working) >= _READ_AHEAD:
-            await self._worked.wait(_PACE_SECONDS)
+    async def throttle(self) -> None:
+        """Slow reading down under load. It never stops, because a cancellation may follow."""
+        if len(self._in_progress) >= _READ_AHEAD:
+            await self._message_done.wait(_POLL_SECONDS)
 
     async def finish(self) -> None:
         """The client will send no more. Answer what it has sent."""
-        while self._working:
-            await asyncio.wait(self._working)
-        await asyncio.sleep(0)  # For the questions and streams that they have just scheduled.
+        while self._in_progress:
+            await asyncio.wait(self._in_progress)
+        await asyncio.sleep(0)  # Let the questions and streams that were just scheduled start.
         self._requests.withdraw_questions()
         for stream in self._streams.values():
             stream.leave()
@@ -279,7 +282,7 @@ class ClientConnection:
         self.outbox.close()
         for pending in list(self._requests.requests.values()):
             pending.cancel()
-        tasks = [*self._working, *self._streams]
+        tasks = [*self._in_progress, *self._streams]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -297,7 +300,7 @@ async def _fail(requests: tuple[PendingRequest, ...], caller: Caller, problem: E
         pending.fail(error)
 
 
-async def _counted(stream: Awaitable[None]) -> None:
+async def _with_telemetry(stream: Awaitable[None]) -> None:
     logger.debug("Stream opened")
     try:
         with telemetry.counting_stream():
@@ -317,7 +320,7 @@ class _DirectSession(LegacySession):
 
     def began(self, call: Call) -> None:
         if pending := self.requests.get(call.id):
-            pending.stop_with(call.job.cancel)
+            pending.on_cancel(call.job.cancel)
 
 
 class _DirectWriter(CallLogWriter):

@@ -19,30 +19,30 @@ MAX_PENDING = 2000
 
 
 class PendingRequest:
-    over = False
+    done = False  # Whether it has been answered or cancelled.
     _stop: Callable[[], None] | None = None
 
-    def __init__(self, ledger: "PendingRequests", id: RequestId, method: str) -> None:
+    def __init__(self, requests: "PendingRequests", id: RequestId, method: str) -> None:
         self.id = id
         self.method = method
-        self._requests = ledger
+        self._requests = requests
 
     def emit(self, data: bytes, is_progress: bool = False) -> None:
-        if not self.over:
+        if not self.done:
             self._requests.outbox.notify(data, is_progress)
 
     def send(self, data: bytes) -> None:
-        """Like `emit`, for what a slow reader must not lose."""
-        if not self.over:
+        """Like `emit`, but the message is not dropped when the client reads slowly."""
+        if not self.done:
             self._requests.outbox.put(data)
 
     def ask(self, data: bytes, seconds: float) -> None:
         soon(self._requests.loop, self._requests.ask, self, data, seconds)
 
     def finish(self, response: bytes | None = None) -> None:
-        if not self.over:
-            self.over, self._stop = True, None
-            self._requests.requests.pop(self.id, None)  # First, as the client may reuse the id.
+        if not self.done:
+            self.done, self._stop = True, None
+            self._requests.requests.pop(self.id, None)  # The client may reuse the id at once.
             if response:
                 self._requests.outbox.put(response)
 
@@ -51,21 +51,21 @@ class PendingRequest:
             None if error.code == CANCELLED else error_response(self.id, self.method, error)
         )
 
-    def stop_with(self, stop: Callable[[], None]) -> None:
-        """Say how to stop the work. A cancellation that came before it began counts too."""
+    def on_cancel(self, stop: Callable[[], None]) -> None:
+        """Set what stops the work. It is called at once if the request is cancelled already."""
         self._stop = stop
-        if self.over:
+        if self.done:
             stop()
 
     def cancel(self) -> None:
-        self.over = True
+        self.done = True
         self._requests.requests.pop(self.id, None)
         if (stop := self._stop) is not None:
             stop()
 
 
 class PendingRequests:
-    """The open requests, and the questions that they have put. Only the loop calls this."""
+    """The open requests, and the questions that they have asked. Use it only on the loop."""
 
     def __init__(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -84,14 +84,14 @@ class PendingRequests:
     def ask(self, pending: PendingRequest, data: bytes, seconds: float) -> None:
         question = jsonrpc.parse(data)
         assert isinstance(question, RpcMessage)
-        if not pending.over:
+        if not pending.done:
             timer = self.loop.call_later(seconds, self._withdraw, question.id)
             self._questions[question.id] = (pending, timer)
             pending.send(data)
-            pending.stop_with(lambda: self._withdraw(question.id))
+            pending.on_cancel(lambda: self._withdraw(question.id))
 
-    def answered(self, id: RequestId | None) -> PendingRequest | None:
-        """Return the request that put a question, unless it is too late."""
+    def take_question(self, id: RequestId | None) -> PendingRequest | None:
+        """Close a question and return the request that asked it, or None if it has expired."""
         if id not in self._questions:
             return None
         pending, timer = self._questions.pop(id)
@@ -99,7 +99,7 @@ class PendingRequests:
         return pending
 
     def _withdraw(self, id: RequestId | None) -> None:
-        if pending := self.answered(id):
+        if pending := self.take_question(id):
             self.outbox.put(cancellation(id))  # The client closes its dialog.
             pending.fail(NO_ANSWER)
 

@@ -17,7 +17,7 @@ from typing import Any
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
 from mcp_asgi.runtime.waiting import blocking
 from mcp_asgi.server.server import AnyServer
-from mcp_asgi.stdio.connection import Host
+from mcp_asgi.stdio.connection import MessageRunner
 from mcp_asgi.stdio.transport import Transport, serve
 
 MAX_LINE = 32 * 2**20
@@ -25,13 +25,17 @@ _CHUNK = 2**16
 
 
 def serve_stdio(
-    server: AnyServer, *, user: Any = None, host: Host | None = None, max_line: int = MAX_LINE
+    server: AnyServer,
+    *,
+    user: Any = None,
+    host: MessageRunner | None = None,
+    max_line: int = MAX_LINE,
 ) -> None:
     """Serve the client that started this process, until it closes our standard input.
 
     Handlers see `user` in their context. What they print goes to standard error.
     """
-    with suppress(ConnectionError):  # The client has gone, which is how many of them say goodbye.
+    with suppress(ConnectionError):  # Many clients end a session by closing the pipe.
         asyncio.run(serve(server, Stdio(*take_over(), max_line), user=user, host=host))
 
 
@@ -46,7 +50,7 @@ def take_over() -> tuple[int, int]:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # This flushes, and only now, so that what start-up has printed misses the client too.
+        # This also flushes, so what was printed during start-up goes to standard error too.
         sys.stdout.reconfigure(line_buffering=True)
     return private
 
@@ -63,10 +67,10 @@ class Stdio(Transport):
         self._ended = False
         self._watched = False
         self._arrived = asyncio.Event()
-        self._room: Any = None
+        self._writable: Any = None
         if hasattr(select, "poll"):
-            self._room = select.poll()
-            self._room.register(sink, select.POLLOUT)
+            self._writable = select.poll()
+            self._writable.register(sink, select.POLLOUT)
 
     async def receive(self) -> bytes | None:
         while True:
@@ -84,7 +88,7 @@ class Stdio(Transport):
         if not self._watched:
             try:
                 asyncio.get_running_loop().add_reader(self._source, self._on_readable)
-            except (OSError, NotImplementedError):  # A file, or Windows.
+            except (OSError, NotImplementedError):  # It is a file or a Windows pipe.
                 self._split(await blocking(os.read, self._source, _CHUNK))
                 return
             self._watched = True
@@ -92,14 +96,14 @@ class Stdio(Transport):
         await self._arrived.wait()
 
     def _on_readable(self) -> None:
-        if self._lines or self._ended:  # Nobody is taking lines, so the client has to wait.
+        if self._lines or self._ended:  # Stop reading until these lines have been taken.
             self._unwatch()
         else:
             try:
                 self._split(os.read(self._source, _CHUNK))
             except BlockingIOError:
                 return
-            except OSError:  # A terminal or a socket that was cut.
+            except OSError:  # A terminal or a socket has been disconnected.
                 self._split(b"")
         self._arrived.set()
 
@@ -110,7 +114,7 @@ class Stdio(Transport):
             ends[0] = bytes(self._partial) + ends[0]
             self._partial.clear()
         self._lines += ends
-        if len(self._partial) <= self._max_line:  # Past that, only its excess matters.
+        if len(self._partial) <= self._max_line:  # A longer line is refused, so drop its rest.
             self._partial += rest
 
     def _unwatch(self) -> None:
@@ -120,8 +124,8 @@ class Stdio(Transport):
 
     async def send(self, message: bytes) -> None:
         line = message + b"\n"
-        # A pipe that has room at all takes this much at once.
-        if self._room is not None and len(line) <= select.PIPE_BUF and self._room.poll(0):
+        # A pipe that is writable at all takes PIPE_BUF bytes without blocking.
+        if self._writable is not None and len(line) <= select.PIPE_BUF and self._writable.poll(0):
             self._write(line)
         else:
             await blocking(self._write, line)

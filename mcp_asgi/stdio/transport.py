@@ -14,9 +14,9 @@ from mcp_asgi.runtime.outbox import MAX_BYTES, Outbox
 from mcp_asgi.runtime.waiting import Signal
 from mcp_asgi.server import logs, telemetry
 from mcp_asgi.server.server import AnyServer, as_server, state_of
-from mcp_asgi.stdio.connection import ClientConnection, Host
+from mcp_asgi.stdio.connection import ClientConnection, MessageRunner
 
-__all__ = ["Host", "Transport", "serve"]
+__all__ = ["Transport", "serve"]
 
 logger = get_logger()
 
@@ -52,27 +52,28 @@ async def serve(
     *,
     user: Any = None,
     request: Any = None,
-    host: Host | None = None,
+    host: MessageRunner | None = None,
 ) -> None:
     """Serve one client until it finishes. Calls that are running then still get their replies.
 
-    Handlers see `user` and `request` in their context. If the transport raises, running calls
-    are cancelled, `close` gets the exception, and it is raised from here.
+    Handlers see `user` and `request` in their context, unless `host` is given to make a caller
+    for each message. If the transport raises, running calls are cancelled, `close` gets the
+    exception, and it is raised from here.
     """
     try:
         connection = ClientConnection(
-            state_of(as_server(server)), host or (lambda work: work(Caller(request, user)))
+            state_of(as_server(server)), host or (lambda process: process(Caller(request, user)))
         )
         await transport.start()
         with telemetry.connected(transport.network):
-            await _pump(transport, connection)
+            await _read_and_write(transport, connection)
     except BaseException as error:
         await transport.close(error)
         raise
     await transport.close(None)
 
 
-async def _pump(transport: Transport, connection: ClientConnection) -> None:
+async def _read_and_write(transport: Transport, connection: ClientConnection) -> None:
     sent = Signal()
     reader = asyncio.create_task(_read(transport, connection, sent))
     writer = asyncio.create_task(_write(transport, connection.outbox, sent))
@@ -96,7 +97,7 @@ async def _read(transport: Transport, connection: ClientConnection, sent: Signal
             if isinstance(data, str):
                 data = data.encode(errors="surrogatepass")
             connection.accept(data)
-        await connection.keep_pace()
+        await connection.throttle()
         while connection.outbox.size > MAX_BYTES:  # The client must read before it sends more.
             await sent.wait(_IDLE_SECONDS)
     await connection.finish()

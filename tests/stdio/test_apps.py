@@ -147,7 +147,7 @@ def test_django_with_a_user(project):
             database.execute("update auth_user set is_superuser = 0")
             assert text(child.call("groups")) == "Permission denied."
             database.execute("update auth_user set is_active = 0")
-            assert refusal(child, "whoami") == "Authentication required."
+            assert refusal(child, "whoami") == "The app has no active user '1'."
         assert child.rest() == []
         assert child.process.wait(30) == 0
 
@@ -187,7 +187,7 @@ def test_flask_with_no_user(project):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ([*MANAGE, "--user=bob"], "No user has the username 'bob'"),
+        ([*MANAGE, "--user=bob"], "has no active user 'bob'"),
         ([*MANAGE, "urls:nothing"], "Cannot load 'urls:nothing'"),
         ([*FLASK, "--user=bob"], "has no active user 'bob'"),
     ],

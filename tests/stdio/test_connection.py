@@ -2,25 +2,36 @@
 
 import threading
 import time
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
 
 from mcp_asgi import ConfigurationError, Context, McpError
 from mcp_asgi.handlers.caller import Caller
-from mcp_asgi.host import state_of
+from mcp_asgi.host import HostResponse, Principal, WsgiOpener, in_requests, run_blocking, state_of
 from mcp_asgi.runtime.outbox import MAX_BYTES, Outbox
-from mcp_asgi.stdio.hosted import on_threads
 from tests.harness.processes import eventually
 from tests.harness.wire import META, MODERN, accept, text
 from tests.stdio.app import build
 from tests.stdio.peers import ERAS, OLDER, Memory
 
 
+class BareOpener(WsgiOpener):
+    def __init__(self, make_caller):
+        self.make_caller = make_caller
+
+    def call_app(self, opened):
+        run_blocking(opened.run_work(self.make_caller(), None))
+        return HostResponse(200)
+
+
+def on_threads(make_caller):
+    return in_requests(BareOpener(make_caller), Principal())
+
+
 @pytest.fixture(params=["loop", "threads"])
 def connect(request):
-    threads = on_threads(lambda: nullcontext(Caller(user="ann")))
+    threads = on_threads(lambda: Caller(user="ann"))
     return partial(Memory, **{"user": "ann"} if request.param == "loop" else {"host": threads})
 
 
