@@ -1,9 +1,10 @@
 """The endpoint as FastAPI routes, with dependencies on the mount and on single handlers."""
 
+import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -19,15 +20,18 @@ from mcp_asgi.host import (
     Handler,
     Job,
     Json,
+    OpenedRequest,
     Receive,
     Scope,
     Send,
     Unfinished,
     explain,
+    opened_request,
 )
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.dependencies import Closing, Dependencies, declare, guard_route, route_with
 from mcp_asgi_starlette.exchange import exchange_of, guarded_response, guarded_view, serve_route
+from mcp_asgi_starlette.opener import log_in, run_view
 from mcp_asgi_starlette.wrapper import install
 
 T = TypeVar("T")
@@ -72,6 +76,8 @@ def install_at_startup(router: APIRouter) -> None:
 def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
     class McpRoute(base):  # type: ignore[misc]
         def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            if opened_request(scope):
+                return super().handle(scope, receive, send)  # type: ignore[no-any-return]
             caller = FastApiCaller(Request(scope, receive, send))
             return serve_route(super().handle, caller, route, scope, receive, send)
 
@@ -80,13 +86,18 @@ def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
             # that has none, and that endpoint solves the route's real ones into a cache of ours.
             included = _as_included(self)
             dependant = included.dependant
-            included.dependant = _solving_endpoint(included).dependant
+            included.dependant = _solving_endpoint(included, endpoint).dependant
             try:
                 solving = super().get_route_handler()
             finally:
                 included.dependant = dependant
 
-            return partial(guarded_response, endpoint, solving)
+            async def handler(request: Request) -> Response:
+                if opened_request(request.scope):
+                    return await solving(request)  # type: ignore[no-any-return]
+                return await guarded_response(endpoint, solving, request)
+
+            return handler
 
     return McpRoute
 
@@ -101,19 +112,39 @@ def _as_included(route: Any) -> Any:
     return context if context is not None and context.original_route is route else route
 
 
-def _solving_endpoint(route: Any) -> APIRoute:
+def _solving_endpoint(route: Any, mounted: Endpoint) -> APIRoute:
     fields = ("dependant", "body_field", "_embed_body_fields")
     real = SimpleNamespace(**{name: getattr(route, name) for name in fields})
 
     async def endpoint(request: Request, response: Response, tasks: BackgroundTasks) -> Any:
+        dependencies = Dependencies(request, response, tasks)
+        if opened := opened_request(request.scope):
+            return await _serve_opened(opened, mounted, real, dependencies)
         caller = exchange_of(request.scope).caller
-        caller.dependencies, caller.mount = Dependencies(request, response, tasks), real
+        caller.dependencies, caller.mount = dependencies, real
         async with Closing(caller.dependencies.stack):
             if real.dependant.dependencies:
                 await caller.solve_mount()
             return await real.dependant.call(mcp_request=request)
 
     return APIRoute("/", endpoint, response_model=None)
+
+
+async def _serve_opened(
+    opened: OpenedRequest[Any], endpoint: Endpoint, route: Any, dependencies: Dependencies
+) -> Response:
+    """Run the work inside the dependencies of the app and its routers, which have no names.
+
+    The named ones are the mount's `auth=`. They guard the URL, and want credentials.
+    """
+    caller = FastApiCaller(dependencies.request)
+    caller.dependencies, caller.mount = dependencies, copy.copy(route)
+    dependant = caller.mount.dependant = copy.copy(route.dependant)
+    dependant.dependencies = [each for each in dependant.dependencies if each.name is None]
+    await log_in(opened, caller)
+    async with Closing(dependencies.stack):
+        await caller.solve_mount()
+        return await run_view(opened, caller, endpoint)
 
 
 class FastApiCaller(StarletteCaller):
