@@ -49,6 +49,7 @@ class Item(ABC):
     key_field: ClassVar[str] = "name"
     headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
     middleware: tuple[list[Any], ...] = ()  # That of the servers which it was included from.
+    login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
 
     def __init__(self, listing: Json, options: Options) -> None:
         self.listing = {key: value for key, value in listing.items() if value is not None}

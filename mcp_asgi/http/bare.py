@@ -76,6 +76,10 @@ class BareCaller(Caller):
     def log_in(self, user: Any) -> None:
         self.given_user = self.request.user = user
 
+    def set_headers(self, headers: Mapping[str, str | None]) -> None:
+        merged = {**self.request.headers, **headers}
+        self.request._headers = {name: value for name, value in merged.items() if value is not None}
+
     async def check(self, guard: Any, job: Job) -> None:
         user = await job.run(guard, self.request)
         if inspect.isroutine(user) or inspect.isgenerator(user) or inspect.isasyncgen(user):

@@ -52,6 +52,8 @@ class TokenLogin(Extension, ABC):
     Its routes go on the mount that it guards.
     """
 
+    has_act_as = False  # Whether it gives each request headers that the app's own auth accepts.
+
     @abstractmethod
     async def log_in(self, exchange: Exchange) -> None: ...
 
@@ -80,6 +82,10 @@ class Mount:
         self.login = next((each for each in as_tuple(auth) if isinstance(each, TokenLogin)), None)
         if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
             raise ConfigurationError("auth= takes one OAuth guard at most.")
+        if self.login is not None and not self.login.has_act_as:
+            self.server.lacks_act_as = True
+            for tool in self.server.catalog.items["tools"].values():
+                self.server.check_login(tool)
         self._extension_routes = self._collect_routes()
         self._is_guarded = bool(self.guards or self.login)
         oldest = options.get("min_version", OLDEST)

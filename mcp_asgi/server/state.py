@@ -14,6 +14,7 @@ from mcp_asgi.handlers.methods import MethodHandler
 from mcp_asgi.handlers.settings import ServerSettings
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.catalog import Catalog
 from mcp_asgi.server.routes import Route
@@ -40,6 +41,7 @@ class ServerState(ServerSettings):
     completers: list[Signature] = field(default_factory=list)
     parents: list[tuple["ServerState", Inclusion]] = field(default_factory=list)
     mounted: bool = False
+    lacks_act_as: bool = False  # Whether one of its mounts takes tokens, and has no `act_as=`.
     serving: bool = False
     unchecked: list[Callable[[], None]] = field(default_factory=list)
     deferred: list[Callable[[], None]] = field(default_factory=list)
@@ -56,6 +58,14 @@ class ServerState(ServerSettings):
         """Raise for mistakes that show only once all decorators have been applied."""
         _run_pending(self.unchecked)
 
+    def check_login(self, item: Item) -> None:
+        """Raise if the item could not tell who the user of a mount's token is."""
+        if self.lacks_act_as and item.login_problem:
+            raise ConfigurationError(
+                f"The tool {item.key!r} would not know the user of an OAuth token: "
+                f"{item.login_problem}"
+            )
+
     def defer(self, work: Callable[[], None]) -> None:
         """Run `work` before the next request, once the app is whole. It must bear repeating."""
         for server in self.with_parents():
@@ -67,6 +77,7 @@ class ServerState(ServerSettings):
     # Changing and combining
 
     def add(self, item: Item) -> None:
+        self.check_login(item)
         if isinstance(item, Completable) and item.fallback is None:
             item.fallback = self.completers
         self.catalog.add(item)
