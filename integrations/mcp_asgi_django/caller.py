@@ -26,7 +26,6 @@ T = TypeVar("T")
 class DjangoCaller(Caller):
     """Under Django the core always runs on the request's thread, and so do these methods."""
 
-    vouched = False  # Whether `log_in` gave the user.
     cookies: SimpleCookie | None = None  # For the response.
     server_loop: asyncio.AbstractEventLoop | None = None  # Set on ASGI.
     hides_failures = False  # Whether middleware sees a 200 when a run fails, for want of a wrapper.
@@ -42,7 +41,17 @@ class DjangoCaller(Caller):
 
     def log_in(self, user: Any) -> None:
         set_user(self.request, user)
-        self.vouched = True
+        self.given_user = user
+
+    def set_headers(self, headers: Mapping[str, str | None]) -> None:
+        for name, value in headers.items():
+            key = "HTTP_" + name.upper().replace("-", "_")
+            if value is None:
+                self.request.META.pop(key, None)
+            else:
+                self.request.META[key] = value
+        for cached in ("headers", "COOKIES"):
+            vars(self.request).pop(cached, None)
 
     @property
     def secret(self) -> str:
@@ -78,7 +87,9 @@ class DjangoCaller(Caller):
             return await work
 
     async def check(self, guard: Any, job: Job) -> None:
-        require_passed(await job.run(lambda: _probe(guard)(self.request, **self.path_params)))
+        require_passed(
+            await job.run(lambda: _guarded_view(guard)(self.request, **self.path_params))
+        )
 
     def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         atomic = atomic_aliases(handler.function, everywhere=handler.reruns)
@@ -149,10 +160,12 @@ async def _atomically(aliases: list[str], work: Callable[[], Awaitable[T]]) -> T
         return result
 
 
-class _Passed(Passed, HttpResponse):
+class PassedHttpResponse(Passed, HttpResponse):
     pass
 
 
 @lru_cache(1024)
-def _probe(guard: Any) -> Callable[..., Any]:
-    return decorate(lambda request, **path_params: _Passed(), rest.as_decorators([guard]))
+def _guarded_view(guard: Any) -> Callable[..., Any]:
+    return decorate(
+        lambda request, **path_params: PassedHttpResponse(), rest.as_decorators([guard])
+    )

@@ -57,7 +57,7 @@ def _admit(view: Any, request: Any, authenticates: bool) -> None:
     request._dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for it.
     user = getattr(request, "user", None)
     if not authenticates and getattr(user, "is_authenticated", False):
-        view.get_authenticators = lambda: [_Known(user, getattr(request, "auth", None))]
+        view.get_authenticators = lambda: [_KnownUser(user, getattr(request, "auth", None))]
     wrapped = view.request = view.initialize_request(request)
     try:
         set_user(request, wrapped.user)
@@ -68,8 +68,8 @@ def _admit(view: Any, request: Any, authenticates: bool) -> None:
         raise
 
 
-class _Known:
-    """Vouches for a user whom the mount, or the session, has already authenticated."""
+class _KnownUser:
+    """An authenticator for a user whom the mount, or the session, has already authenticated."""
 
     def __init__(self, user: Any, token: Any) -> None:
         self.authenticate = lambda request: (user, token)

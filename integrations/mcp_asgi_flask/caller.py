@@ -48,6 +48,16 @@ class FlaskCaller(Caller):
     def log_in(self, user: Any) -> None:
         self.given_user = g.user = g._login_user = user
 
+    def set_headers(self, headers: Mapping[str, str | None]) -> None:
+        for name, value in headers.items():
+            key = "HTTP_" + name.upper().replace("-", "_")
+            if value is None:
+                self.request.environ.pop(key, None)
+            else:
+                self.request.environ[key] = value
+        for cached in ("authorization", "cookies"):
+            vars(self.request).pop(cached, None)
+
     @property
     def secret(self) -> str | bytes | None:
         return self.app.secret_key
@@ -85,7 +95,7 @@ class FlaskCaller(Caller):
         orm.refuse_outside_requests(self.app)
 
     async def check(self, guard: Any, job: Job) -> None:
-        require_passed(await job.run(lambda: _probe(guard)(**self.path_params)))
+        require_passed(await job.run(lambda: _guarded_view(guard)(**self.path_params)))
 
     def is_response(self, value: object, handler: Handler) -> bool:
         if isinstance(value, tuple) and len(value) in (2, 3):
@@ -127,18 +137,18 @@ def _cookies_of(response: Response) -> dict[str, str]:
     return dict(chain.from_iterable(pairs))
 
 
-class _Passed(Passed, Response):
+class PassedFlaskResponse(Passed, Response):
     pass
 
 
 def _passed() -> Response:
     if current_app.response_class is Response:
-        return _Passed()
+        return PassedFlaskResponse()
     response: Any = current_app.response_class()  # Else `make_response` would change its class.
     response.mcp_passed = True
     return response  # type: ignore[no-any-return]
 
 
 @lru_cache(1024)
-def _probe(guard: Any) -> Callable[..., Any]:
+def _guarded_view(guard: Any) -> Callable[..., Any]:
     return decorate(lambda *args, **path_params: _passed(), [guard])

@@ -1,6 +1,6 @@
 """Starlette's users, guards and sessions, as the core sees them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
@@ -41,6 +41,14 @@ class StarletteCaller(Caller):
         # Not the token's scopes: a user can consent to "admin" without being one.
         self.request.scope["auth"] = AuthCredentials(["authenticated"])
 
+    def set_headers(self, headers: Mapping[str, str | None]) -> None:
+        scope = self.request.scope
+        kept = [pair for pair in scope["headers"] if pair[0].decode("latin-1") not in headers]
+        added = [(name.encode(), value.encode()) for name, value in headers.items() if value]
+        scope["headers"] = kept + added
+        for cached in ("_headers", "_cookies"):
+            vars(self.request).pop(cached, None)
+
     def middleware_options(self, name: str) -> dict[str, Any]:
         stack = getattr(self.request.scope.get("app"), "user_middleware", ())
         return next(
@@ -77,7 +85,7 @@ class StarletteCaller(Caller):
                 pass
 
     async def check(self, guard: Any, job: Job) -> None:
-        require_passed(await job.run(_probe(guard), self.request))
+        require_passed(await job.run(_guarded_view(guard), self.request))
 
     def is_response(self, value: object, handler: Handler) -> bool:
         return isinstance(value, Response)
@@ -101,13 +109,13 @@ class StarletteCaller(Caller):
         return handlers.get(next(expected, None))
 
 
-class _Passed(Passed, Response):
+class PassedStarletteResponse(Passed, Response):
     pass
 
 
 @lru_cache(1024)
-def _probe(guard: Any) -> Callable[..., Any]:
+def _guarded_view(guard: Any) -> Callable[..., Any]:
     async def endpoint(request: Request) -> Response:
-        return _Passed()
+        return PassedStarletteResponse()
 
     return decorate(endpoint, [guard])

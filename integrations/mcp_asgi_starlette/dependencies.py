@@ -85,7 +85,7 @@ def route_with(parameters: Sequence[Parameter]) -> APIRoute:
     return APIRoute("/", declare(lambda **_: None, parameters), response_model=None)
 
 
-class _Identity:
+class _GuardKey:
     """Makes a guard a cache key, although one with a list of scopes cannot be hashed."""
 
     def __init__(self, guard: Any) -> None:
@@ -95,13 +95,13 @@ class _Identity:
         return id(self.guard)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.guard is self.guard
+        return isinstance(other, _GuardKey) and other.guard is self.guard
 
 
 def guard_route(guard: Any) -> APIRoute:
-    return _guard_route(_Identity(guard))
+    return _guard_route(_GuardKey(guard))
 
 
 @lru_cache(4096)
-def _guard_route(key: _Identity) -> APIRoute:
+def _guard_route(key: _GuardKey) -> APIRoute:
     return route_with([Parameter("guard", Parameter.KEYWORD_ONLY, default=key.guard)])

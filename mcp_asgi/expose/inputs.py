@@ -1,4 +1,4 @@
-"""A view's path, query and body as one flat set of arguments, and the way back."""
+"""A view's path, query and body as a tool's flat arguments, and a request made from those."""
 
 import re
 import secrets
@@ -124,7 +124,7 @@ class Inputs:
         return schema | ({"$defs": self._definitions} if self._definitions else {})
 
     def request(self, call: Call, schema: Json, fixed: Json) -> SubRequest:
-        """Build the sub-request from a client's arguments, and those that it has no say in."""
+        """Build the sub-request from a client's arguments, and from the fixed ones."""
         data = bytes(call.params.arguments)
         given, problems = repaired(data, schema, self._ignore_extra, typed=True)
         parts: dict[Place, dict[Any, Any]] = {"path": {}, "query": {}, "body": {}}
@@ -133,7 +133,7 @@ class Inputs:
                 parts[field.place][field.key] = self._placed(field, fixed[source], True)
             elif name not in given:
                 problems += [((name,), "Field required")] if field.required else []
-            elif problem := _unfit(field, given[name], fixed):
+            elif problem := _problem_with(field, given[name], fixed):
                 problems.append(((name,), problem))
             else:
                 parts[field.place][field.key] = self._placed(field, given[name], False)
@@ -151,7 +151,7 @@ class Inputs:
         if is_fixed and not isinstance(value, str):
             return PathValue(value, segment.to_text(value), True)
         if not is_fixed and segment.schema.get("type") == "number":
-            value = float(value)  # Flask's converter wants the point.
+            value = float(value)  # Flask's converter needs a decimal point.
         return PathValue(value, _text(value), is_fixed)
 
     def _apply_model(self, place: Place, values: dict[Any, Any]) -> Problems:
@@ -213,9 +213,9 @@ class Inputs:
             yield from ((key, text) for text in texts)
 
 
-def _unfit(field: Field, value: Any, fixed: Json) -> str | None:
+def _problem_with(field: Field, value: Any, fixed: Json) -> str | None:
     if field.place == "path":
-        return _unfit_for_path(value, field)
+        return _path_problem(value, field)
     if field.key is None and fixed:  # The fields of a whole body cannot leave the schema.
         for item in value if isinstance(value, list) else [value]:
             for key in fixed.keys() & item.keys() if isinstance(item, dict) else ():
@@ -224,7 +224,7 @@ def _unfit(field: Field, value: Any, fixed: Json) -> str | None:
     return None
 
 
-def _unfit_for_path(value: Any, field: Field) -> str | None:
+def _path_problem(value: Any, field: Field) -> str | None:
     kind = field.schema.get("type")
     types, problem = _PATH_TYPES.get(kind if isinstance(kind, str) else None, _SCALAR)
     if not isinstance(value, types) or (kind == "number" and abs(value) > 1e300):  # type: ignore[arg-type]

@@ -10,6 +10,13 @@ from mcp_asgi.expose.subrequest import SubRequest
 from mcp_asgi.protocol.jsonrpc import Json
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+# A view's function or class, its route's name, or its path.
+View = Callable[..., object] | str
+ACT_AS_FIX = (
+    "Pass act_as= to OAuth: a function from the user to headers that the app accepts, as in "
+    'lambda user: {"Authorization": "Bearer " + make_token(user.id)}. If the app accepts the '
+    "OAuth token itself, pass act_as=lambda user: {}."
+)
 
 # The three hosts give their URL converters much the same names.
 _CONVERTERS: dict[str, Json] = {
@@ -44,7 +51,7 @@ class Operation:
     method: str
     path: str  # As in "/orders/{id}".
     segments: dict[str, Segment]
-    send: Callable[[SubRequest], Any]  # Of either kind. Its parameter is named `sub`.
+    send: Callable[[SubRequest], Any]  # `def` or `async def`, with the parameter `sub`.
     description: str | None = None
     action: str | None = None  # Of a viewset.
     guessed: bool = False  # The view does not say which methods it takes.
@@ -52,6 +59,7 @@ class Operation:
     # Returns the OpenAPI operation and the schemas that it refers to. Called only if chosen.
     openapi: Callable[[], tuple[Json, Json]] | None = None
     keeps_to_schema: bool = False  # Whether the framework holds responses to their description.
+    login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
 
 
 def is_view(wanted: Any, routed: Any, *names: str | None) -> bool:

@@ -1,6 +1,5 @@
 """A view's response as a tool's result, or as an error that a model can act on."""
 
-import html
 import re
 from contextlib import suppress
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -22,9 +21,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 _LOGIN = re.compile(r"\b(log|sign)[-_]?(in|on)\b", re.IGNORECASE)
 _TEXT = re.compile(r"text/|application/(x-)?(nd)?json|.*(xml|yaml|javascript|\+json)$")
 _CHARSET = re.compile(r"charset=\"?([\w-]+)")
-# The page that Werkzeug makes of `abort(404, "No such order")`.
-_ABORT = re.compile(r"<!doctype html>\n<html lang=en>\n<title>.*\n<h1>.*\n<p>([^<]*)</p>\n")
-# The others ask for the request to be sent again, so it has not been acted on.
+# Other redirects ask for the request to be sent again, so it has not been acted on.
 _AFTER_A_FORM = (301, 302, 303)
 
 
@@ -41,10 +38,10 @@ class Results:
 
     def render(self, sub: SubRequest) -> Json:
         """Errors are raised, so that the host sees a view that has failed."""
-        answer, call = sub.answer, sub.call
-        kind = answer.headers.get("content-type", "").lower()
+        response, call = sub.response, sub.call
+        kind = response.headers.get("content-type", "").lower()
         self._require_success(sub, kind)
-        body = b"" if answer.status >= 300 else bytes(answer.body)
+        body = b"" if response.status >= 300 else bytes(response.body)
         media_type = kind.partition(";")[0].strip()
         if media_type.endswith(("/json", "+json")):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -56,13 +53,13 @@ class Results:
 
     def is_success(self, sub: SubRequest) -> bool:
         try:
-            self._require_success(sub, sub.answer.headers.get("content-type", "").lower())
+            self._require_success(sub, sub.response.headers.get("content-type", "").lower())
         except (McpError, ViewFailed):
             return False
         return True
 
     def _require_success(self, sub: SubRequest, kind: str) -> None:
-        status, error = sub.answer.status, sub.answer.error
+        status, error = sub.response.status, sub.response.error
         if error is not None and (status < 500 or isinstance(error, ToolError)):
             raise error  # The host's page for it may be a debugging one.
         if error is not None or status == 500:
@@ -71,29 +68,26 @@ class Results:
             raise self._failure(sub)
         expects_redirect = self._success_redirect and sub.method != "GET"
         if status >= 300 and not (expects_redirect and status in _AFTER_A_FORM):
-            raise sub.unfit("The view redirected, and tools do not follow.")
+            raise sub.unusable("The view redirected, and tools do not follow.")
         if status < 300 and expects_redirect and kind.startswith("text/html"):
             raise ToolError("The view did not accept these values, and showed its page again.")
-        if "x-sendfile" in sub.answer.headers or "x-accel-redirect" in sub.answer.headers:
-            raise sub.unfit("The view leaves its file to the web server, where no tool can get it.")
+        if "x-sendfile" in sub.response.headers or "x-accel-redirect" in sub.response.headers:
+            raise sub.unusable(
+                "The view leaves its file to the web server, where no tool can get it."
+            )
 
     def _failure(self, sub: SubRequest) -> McpError:
-        answer, caller = sub.answer, sub.call.caller
-        status, detail = answer.status, bytes(answer.body)
-        if status == 422 and (invalid := self._invalid(detail)):
+        response, caller = sub.response, sub.call.caller
+        status, detail = response.status, response.message or bytes(response.body)
+        if status == 422 and (invalid := self._invalid(bytes(response.body))):
             return invalid
-        text = detail.decode(errors="replace")
-        if page := _ABORT.fullmatch(text):
-            detail = html.unescape(page[1]).encode()
-        elif "Traceback (most recent call last)" in text:
-            detail = b""
         headers = {
-            name: answer.headers[name.lower()]
+            name: response.headers[name.lower()]
             for name in ("WWW-Authenticate", "Retry-After")
-            if name.lower() in answer.headers
+            if name.lower() in response.headers
         }
         # A challenge would send a client that has logged in round in circles.
-        is_known = caller.passed_guard or is_logged_in(answer.user) or is_logged_in(caller.user)
+        is_known = caller.passed_guard or is_logged_in(response.user) or is_logged_in(caller.user)
         if status in (401, 403) and is_known:
             return Refusal(403, readable(detail) or "Permission denied.")
         error = caller.http_error(status, detail, headers)
@@ -117,8 +111,8 @@ class Results:
 
 def _asks_for_login(sub: SubRequest) -> bool:
     """A guard's redirect goes to the login page, or carries the way back to the view."""
-    target = urlsplit(sub.answer.headers.get("location", ""))
-    if _LOGIN.search(target.path) or target.path == sub.answer.login_url:
+    target = urlsplit(sub.response.headers.get("location", ""))
+    if _LOGIN.search(target.path) or target.path == sub.response.login_url:
         return True
     ways_back = (unquote(value.partition("?")[0]) for _, value in parse_qsl(target.query))
     return any(each.endswith(sub.path) for each in ways_back)

@@ -1,4 +1,4 @@
-"""The request that a call makes of a view, and the view's answer, in no host's terms."""
+"""The request that a tool sends to a view, and the view's response, for any framework."""
 
 import io
 import re
@@ -25,6 +25,17 @@ _NOT_FORWARDED = re.compile(
 )
 
 
+class WrongUser(ToolError):
+    """The caller is logged in, but the view would take them for anonymous."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The view was not run, because its authentication does not accept your login and it "
+            "would have run as an anonymous user. The site must give its MCP endpoint the same "
+            "authentication as the view, or pass act_as= to OAuth."
+        )
+
+
 class PathValue(NamedTuple):
     value: Any
     text: str
@@ -46,6 +57,7 @@ class ViewResponse:
     cookies: list[str] = field(default_factory=list)
     body: bytearray = field(default_factory=bytearray)
     error: BaseException | None = None  # What the view raised, if the host made a page of it.
+    message: str | None = None  # The text of an HTTP error, if the host made a page of that.
     user: Any = None  # Whom the view's own authentication found, if the host can tell.
     login_url: str | None = None
 
@@ -57,7 +69,7 @@ class ViewResponse:
 
 @dataclass(slots=True)
 class SubRequest:
-    """An adapter sends it through its host, and fills `answer` in."""
+    """A request to a view. An adapter sends it through its framework, and fills `response` in."""
 
     call: Call
     method: str
@@ -67,8 +79,8 @@ class SubRequest:
     headers: dict[str, str]  # To add to those that are forwarded.
     body: bytes
     max_size: int
-    answer: ViewResponse = field(default_factory=ViewResponse)
-    is_success: Callable[[], bool] = bool  # Judges the status and headers of `answer`.
+    response: ViewResponse = field(default_factory=ViewResponse)
+    is_success: Callable[[], bool] = bool  # Whether `response` counts as a success so far.
     _confirmed: object = None
 
     def caller(self, kind: type[T]) -> T:
@@ -106,28 +118,28 @@ class SubRequest:
             raise LookupError(f"{self.method} {self.path!r} does not lead to the exposed view.")
 
     def read(self, chunks: Iterable[bytes]) -> None:
-        self.collect(b"")  # The headers may settle it, and a first chunk may never come.
+        self.collect(b"")  # Check the headers now, because a first chunk may never come.
         for chunk in chunks:
             if not self.collect(chunk):
                 break
 
     def collect(self, chunk: bytes) -> bool:
-        """Add to the answer's body, and return whether more is wanted. Raise if it is no use."""
-        answer = self.answer
+        """Add to the body, and return whether more is wanted. Raise if the response is unusable."""
+        response = self.response
         if self.call.job.cancelled:
             raise Stopped
-        if answer.headers.get("content-type", "").startswith("text/event-stream"):
-            raise self.unfit("The response is a stream of events, which a tool cannot return.")
-        if answer.status >= 300:
-            answer.body += chunk[: _MAX_ERROR - len(answer.body)]
-            return len(answer.body) < _MAX_ERROR
-        if len(answer.body) + len(chunk) > self.max_size:
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            raise self.unusable("The response is a stream of events, which a tool cannot return.")
+        if response.status >= 300:
+            response.body += chunk[: _MAX_ERROR - len(response.body)]
+            return len(response.body) < _MAX_ERROR
+        if len(response.body) + len(chunk) > self.max_size:
             limit = f"the limit of {self.max_size} bytes"
-            raise self.unfit(f"The response is over {limit}. Ask for less.")
-        answer.body += chunk
+            raise self.unusable(f"The response is over {limit}. Ask for less.")
+        response.body += chunk
         return True
 
-    def unfit(self, reason: str) -> ToolError:
+    def unusable(self, reason: str) -> ToolError:
         """The error for a view that has run, but whose response cannot be a result."""
         caveat = "" if self.method == "GET" else " The action may have taken effect."
         return ToolError(reason + caveat)
@@ -141,5 +153,5 @@ def is_forwarded(header: str) -> bool:
 def _keeps(key: str) -> bool:
     if key.startswith("HTTP_"):
         return is_forwarded(key[5:].lower().replace("_", "-"))
-    # The keys that end so hold the endpoint's own path, and hosts prefer them to PATH_INFO.
+    # Keys such as REQUEST_URI hold the endpoint's own path, and hosts prefer them to PATH_INFO.
     return not (key.startswith(("mcp_asgi.", "werkzeug.request")) or key.endswith(("_URI", "_URL")))

@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from types import UnionType
 from typing import Any, cast
 
 from mcp_asgi.expose.inputs import Inputs
-from mcp_asgi.expose.operation import METHODS, Operation
+from mcp_asgi.expose.operation import METHODS, Operation, View
 from mcp_asgi.expose.results import Results
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.context import Context
@@ -51,7 +52,7 @@ class ExposeOptions(Options, total=False):
         query: A model of the query string.
         body: A model of the JSON body.
         form: A model of the form that the view reads.
-        fixed: Arguments that the client has no say in: values, or functions of the `Context`.
+        fixed: Arguments that the client cannot set: values, or functions of the `Context`.
         max_size: The largest response, in bytes. The default is 1 MiB.
         success_redirect: The view reports success by redirecting, as a form's view does.
     """
@@ -59,10 +60,10 @@ class ExposeOptions(Options, total=False):
     methods: Sequence[str]
     actions: Sequence[str]
     prefix: str
-    query: Any
-    body: Any
-    form: Any
-    fixed: Mapping[str, Any]
+    query: type[object]
+    body: type[object] | UnionType
+    form: type[object]
+    fixed: Mapping[str, object]
     max_size: int
     success_redirect: bool
     read_only: bool
@@ -78,6 +79,7 @@ class ViewTool(Item):
 
     def __init__(self, operation: Operation, options: Json, routes: Routes) -> None:
         self.operation = operation
+        self.login_problem = operation.login_problem
         self._routes = routes
         self._signature = Signature(operation.send, {})
         self.inputs = inputs = Inputs(operation, options)
@@ -135,7 +137,7 @@ def _from_mount(name: str) -> Callable[[Context], Any]:
     return lambda context: context.path_params[name]
 
 
-def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None:
+def check(server: Server, views: Sequence[View], options: Mapping[str, Any]) -> None:
     """Raise for the mistakes that show without a look at the app's routes."""
     if not isinstance(server, Server):
         raise ConfigurationError(f"expose() expected a Server, not {server!r}. Check the order.")
@@ -143,8 +145,8 @@ def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None
         if not views or not all(callable(view) or isinstance(view, str) for view in views):
             raise ValueError("name each view by its function, its class or its route's name")
         check_options(options, ExposeOptions)
-        for method in {each.upper() for each in as_tuple(options.get("methods"))} - {*METHODS}:
-            raise ValueError(f"methods= takes some of {', '.join(METHODS)}, not {method!r}")
+        if unknown := {each.upper() for each in as_tuple(options.get("methods"))} - {*METHODS}:
+            raise ValueError(f"methods= takes some of {', '.join(METHODS)}, not {min(unknown)!r}")
         if "body" in options and "form" in options:
             raise ValueError("a request has one body. Pass body= or form=")
         if "name" in options and len(views) > 1:
@@ -155,9 +157,9 @@ def check(server: Any, views: Sequence[Any], options: Mapping[str, Any]) -> None
 
 def register(
     server: Server,
-    views: Sequence[Any],
+    views: Sequence[View],
     options: Mapping[str, Any],
-    find: Callable[[Any], Iterable[Operation]],
+    find: Callable[[View], Iterable[Operation]],
     routes: Routes,
 ) -> None:
     """Add the tools of all the views, or none. `find` gives the operations of one view."""
@@ -170,16 +172,26 @@ def register(
                 if name in tools or not _is_free(server, name, operation):
                     raise ValueError(f"the name {name!r} is taken. Pass name= or prefix=")
                 tools[name] = ViewTool(operation, own, routes)
-    fields = [each for tool in tools.values() for each in tool.inputs.fields.items()]
-    for name in options.get("fixed", {}).keys() - {n for a, f in fields for n in (a, f.key)}:
-        views_named = ", ".join(map(_label, views))
-        raise ConfigurationError(
-            f"expose({views_named}): fixed= has {name!r}, which is no argument."
-        )
+    _check_fixed(views, options, tools.values())
+    for state in state_of(server).with_parents():
+        for tool in tools.values():
+            state.check_login(tool)
     for name, tool in tools.items():
         if name in state_of(server).catalog.items["tools"]:
             server.remove_tool(name)
         state_of(server).add(tool)
+
+
+def _check_fixed(
+    views: Sequence[View], options: Mapping[str, Any], tools: Iterable[ViewTool]
+) -> None:
+    fields = [each for tool in tools for each in tool.inputs.fields.items()]
+    known = {name for argument, field in fields for name in (argument, field.key)}
+    if unknown := options.get("fixed", {}).keys() - known:
+        labels = ", ".join(map(_label, views))
+        raise ConfigurationError(
+            f"expose({labels}): fixed= has {min(unknown)!r}, which is no argument."
+        )
 
 
 def _is_free(server: Server, name: str, operation: Operation) -> bool:
@@ -198,9 +210,9 @@ def _chosen(operations: list[Operation], options: Mapping[str, Any]) -> list[Ope
     has_body = "body" in options or "form" in options
     if "actions" in options:
         actions, known = as_tuple(options["actions"]), {each.action for each in operations}
-        for action in set(actions) - known:
+        if unknown := set(actions) - known:
             listed = ", ".join(sorted(filter(None, known))) or "none, as it is not a viewset"
-            raise ValueError(f"it has no action {action!r}. It has: {listed}")
+            raise ValueError(f"it has no action {min(unknown)!r}. It has: {listed}")
         operations = [each for each in operations if each.action in actions]
     assumed = {"POST" if has_body else "GET"}
     chosen = [o for o in operations if o.method in (methods or (assumed if o.guessed else METHODS))]

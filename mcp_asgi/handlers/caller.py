@@ -1,4 +1,4 @@
-"""Who is asking: the core's whole view of the host. Each adapter subclasses `Caller`."""
+"""`Caller`: the user and the request behind a call. Each adapter subclasses it."""
 
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -31,9 +31,10 @@ _PASSED_HEADERS = ("WWW-Authenticate", "Retry-After")
 
 
 class Caller(AsyncBridge):
-    """A caller that no host stands behind. Every guard refuses it."""
+    """The base class serves calls that come through no web framework. Every guard refuses it."""
 
-    given_user: Any = None
+    given_user: Any = None  # The user whom `log_in` was given.
+    has_app_credentials = False  # Whether `act_as` has put the app's own headers on the request.
     path_params: Mapping[str, Any] = {}
     scopes: frozenset[str] = frozenset()
     mount_key = ""  # The mount as this request reached it, tenant included.
@@ -46,6 +47,7 @@ class Caller(AsyncBridge):
     runs_more = False  # Whether more of the app's code will run after this handler.
     failure: Failure | None = None
     waiting: tuple[Delivery, ...] = ()
+    _replaced_headers: Mapping[str, str | None] = {}
     _late_error: McpError | None = None
     _identified: Any = None  # What the mount's `identify=` returned.
     _identity: str | None = None
@@ -64,6 +66,10 @@ class Caller(AsyncBridge):
     def log_in(self, user: Any) -> None:
         """Make `user` this request's user, for the host's own guards too."""
         self.given_user = user
+
+    def set_headers(self, headers: Mapping[str, str | None]) -> None:
+        """Change the host's request's headers. Names are in lower case, and None removes one."""
+        raise ConfigurationError(f"act_as= needs {type(self).__name__} to define set_headers().")
 
     @property
     def secret(self) -> str | bytes | None:
@@ -84,7 +90,7 @@ class Caller(AsyncBridge):
         return ()
 
     def release_connections(self) -> None:
-        """A stream is about to idle on the request's thread, and must not hold a connection."""
+        """Close database connections, because a stream is about to idle on this thread."""
 
     def remember_user(self) -> None:
         """The guards have run. A host may note who the user is before a handler changes that."""
@@ -119,12 +125,25 @@ class Caller(AsyncBridge):
         identified = self._identified
         if identified is not None and not isinstance(identified, _PLAIN_IDS):
             return identified
-        # A bare id says less than the host's own user does.
+        # `identify=` gave only an id, so prefer the host's user object.
         own = self.host_user
         return own if identified is None or is_logged_in(own) else identified
 
     def identify_as(self, user: Any) -> None:
         self._identified = user
+
+    def act_as(self, headers: Mapping[str, str]) -> None:
+        """Replace the client's credentials by these, so that the app's auth sees only one user."""
+        changes = {"authorization": None, "cookie": None, **headers}
+        self._replaced_headers = {name: self.client_header(name) for name in changes}
+        self.set_headers(changes)
+        self.has_app_credentials = True
+
+    def client_header(self, name: str) -> str | None:
+        """A header as the client sent it. What `act_as` has added must not leave the app."""
+        if name in self._replaced_headers:
+            return self._replaced_headers[name]
+        return getattr(self.request, "headers", {}).get(name)
 
     def preload(self) -> None:
         is_logged_in(self.host_user)

@@ -19,22 +19,9 @@ class ResponseReturned(Exception):
 
 
 class Passed:
-    """With a host's response class: what the view inside a guard returns if it is reached.
-
-    Few guards touch the response, so it is set up only once one does.
-    """
+    """Marks the response that a guard's inner view returns. Mix it into the host's response."""
 
     mcp_passed = True
-
-    def __init__(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        if "_set_up" in vars(self):
-            raise AttributeError(name)
-        self._set_up = True
-        super().__init__()
-        return getattr(self, name)
 
 
 def require_passed(outcome: object) -> None:

@@ -1,8 +1,8 @@
-"""`OAuth`: let in the bearers of access tokens, and tell everyone else where to get one."""
+"""`OAuth`: accept requests that have an access token, and tell others where to get one."""
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +22,8 @@ from mcp_asgi.server.routes import HttpRequest, Route
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9-]+")
+_HEADER_VALUE = re.compile(r"[ -~]+")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
 # Django's and SQLAlchemy's, by name, as the core imports neither.
 _NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
@@ -29,6 +31,9 @@ _NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
 # transport is another one. This query asks for that document.
 _FOR_SSE = "transport=sse"
 _MAX_HELD = 1000  # Characters. nginx answers 502 if all of a response's headers pass 4 KiB.
+
+# The user is of the app's own type, which only the app knows.
+ActAs = Callable[[Any], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
 
 class OAuth(TokenLogin):
@@ -38,7 +43,9 @@ class OAuth(TokenLogin):
         resource: The endpoint's public URL, which tokens must have as their audience. `{name}`
             in its path stands for a path parameter, and first in its host for any subdomain.
         verifier: Reads the tokens of one authorization server.
-        user: A function of either kind from a `Token` to the app's user, or to None.
+        user: A `def` or `async def` function from a `Token` to the app's user, or to None.
+        act_as: A `def` or `async def` function from that user to headers that the app's own auth
+            accepts. Guards, dependencies and exposed views get them in place of the token.
         scopes: Every request needs all of these. Clients ask for them when they log in.
         optional_scopes: Clients ask for these too, but only the items that name them need them.
         implied_scopes: For each broad scope, the narrower ones that it includes.
@@ -50,7 +57,8 @@ class OAuth(TokenLogin):
         resource: str,
         verifier: TokenVerifier,
         *,
-        user: Callable[[Token], Any] | None = None,
+        user: Callable[[Token], object] | None = None,
+        act_as: ActAs | None = None,
         scopes: Sequence[str] = (),
         optional_scopes: Sequence[str] = (),
         implied_scopes: Mapping[str, Sequence[str]] | None = None,
@@ -66,6 +74,12 @@ class OAuth(TokenLogin):
                 "OAuth needs user=, a function from a Token to your user or None. To let in "
                 "everyone who has an account at the issuer, pass user=lambda token: token."
             )
+        if act_as is not None and not callable(act_as):
+            raise ConfigurationError(
+                "act_as= takes a function from the user to headers, as in "
+                'lambda user: {"Authorization": "Bearer " + make_token(user.id)}.'
+            )
+        self._act_as, self.has_act_as = act_as, act_as is not None
         self._verifier, self._find_user, self._audience = verifier, find_user, audience
         self._required = _checked(scopes, "scopes")
         self._asked = self._required + _checked(optional_scopes, "optional_scopes")
@@ -82,16 +96,18 @@ class OAuth(TokenLogin):
         token = await self._verified(_bearer(exchange), exchange, job)
         self._check(token, exchange)
         user = await self._user_of(token, job)
-        caller.scopes = self._widened(token.scopes)
+        caller.scopes = self._with_implied(token.scopes)
         if not caller.scopes.issuperset(self._required):
             raise InsufficientScope(self._required)
         exchange.expires_at = token.expires_at or exchange.expires_at
         caller.log_in(user)
+        if self._act_as is not None and (headers := _as_headers(await job.run(self._act_as, user))):
+            caller.act_as(headers)
 
     async def _verified(self, text: str, exchange: Exchange, job: Job) -> Token:
         verify: Any = self._verifier.verify
-        resource = self._reached(exchange)
-        if getattr(verify, "steppable", False):  # It awaits only the runtime: no thread hop.
+        resource = self._requested_url(exchange)
+        if getattr(verify, "steppable", False):  # It needs no thread or event loop of its own.
             token = await verify(text, resource)
         else:
             token = await job.run(verify, text, resource)
@@ -105,7 +121,7 @@ class OAuth(TokenLogin):
         if token.expires_at is not None and not time.time() < token.expires_at:
             raise InvalidToken("The access token has expired.")
         resource = self._url(exchange)
-        ours = {resource, self._reached(exchange)}
+        ours = {resource, self._requested_url(exchange)}
         if self._audience:
             ours.add(urls.canonical(urls.filled(self._audience, self._parameters(exchange))))
         theirs = (each for each in as_tuple(token.audience) if isinstance(each, str))
@@ -126,7 +142,7 @@ class OAuth(TokenLogin):
             raise Refusal(403, "The access token's user has no active account here.")
         return user
 
-    def _widened(self, granted: str | Collection[str]) -> frozenset[str]:
+    def _with_implied(self, granted: str | Collection[str]) -> frozenset[str]:
         scopes = set(granted.split() if isinstance(granted, str) else granted)
         while more := {new for each in scopes for new in self._implied.get(each, ())} - scopes:
             scopes |= more
@@ -141,7 +157,7 @@ class OAuth(TokenLogin):
     def _url(self, exchange: HttpRequest) -> str:
         return urls.filled(self.resource, self._parameters(exchange))
 
-    def _reached(self, exchange: HttpRequest) -> str:
+    def _requested_url(self, exchange: HttpRequest) -> str:
         """The URL that the client was given."""
         return self._url(exchange) + ("/sse" if _is_legacy(exchange) else "")
 
@@ -150,7 +166,7 @@ class OAuth(TokenLogin):
         scopes = self._asked
         if isinstance(error, InsufficientScope):
             # Clients before 2026-07-28 may ask for these alone, and so drop what they had.
-            scopes = (*scopes, *self._held(exchange.caller.scopes), *error.scopes)
+            scopes = (*scopes, *self._scopes_to_keep(exchange.caller.scopes), *error.scopes)
             values["error"] = "insufficient_scope"
         elif isinstance(error, InvalidToken):
             values["error"] = "invalid_token"
@@ -162,7 +178,7 @@ class OAuth(TokenLogin):
             values["error_description"] = error.message[:200]
         return "Bearer " + ", ".join(f'{k}="{_UNQUOTABLE.sub("?", v)}"' for k, v in values.items())
 
-    def _held(self, scopes: frozenset[str]) -> list[str]:
+    def _scopes_to_keep(self, scopes: frozenset[str]) -> list[str]:
         """The scopes to ask for again. Not those that are implied: the issuer may not know them."""
         implied = {narrow for broad in scopes for narrow in self._implied.get(broad, ())}
         held = sorted(filter(SCOPE.fullmatch, scopes - implied - {"offline_access"}))
@@ -176,7 +192,9 @@ class OAuth(TokenLogin):
         ]
 
     def _metadata(self, request: HttpRequest, body: bytes) -> Reply:
-        document = self.document(**self._parameters(request)) | {"resource": self._reached(request)}
+        document = self.document(**self._parameters(request)) | {
+            "resource": self._requested_url(request)
+        }
         return Reply(200, JSON, jsonrpc.encode(document))
 
     def document(self, /, **path_params: Any) -> Json:
@@ -197,6 +215,19 @@ def _bearer(exchange: Exchange) -> str:
     if not _TOKEN.fullmatch(text := text.strip(" ")):
         raise InvalidToken("The access token is malformed.")
     return text
+
+
+def _as_headers(returned: object) -> dict[str, str]:
+    """Check what `act_as=` returned. The errors show no value, because those are credentials."""
+    if not isinstance(returned, Mapping):
+        kind = type(returned).__name__
+        raise ConfigurationError(f"act_as= must return a dict of headers, not a {kind}.")
+    for name, value in returned.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ConfigurationError('act_as= must return header names such as "X-Api-Key".')
+        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
+            raise ConfigurationError(f"act_as= must give {name} as a str of one line, in ASCII.")
+    return {name.lower(): value for name, value in returned.items()}
 
 
 def _host(exchange: HttpRequest) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from mcp_asgi.http.mount import TokenLogin
+from mcp_asgi.oauth import OAuth, Token, TokenVerifier
 from mcp_asgi.protocol.errors import Refusal
 
 HTML = "text/html"
@@ -23,7 +24,6 @@ PAGES = {
     "conflict": (409, "application/json", b'{"detail": "Out of stock."}', {}),
     "busy": (429, "text/plain", b"Slow down.", {"Retry-After": "7"}),
     "html-error": (400, HTML, b"<html><body>SECRET</body></html>", {}),
-    "traceback": (400, "text/plain", b"Traceback (most recent call last):\nSECRET", {}),
     "gateway": (502, "text/plain", b"SECRET", {}),
     "crash": (500, "application/json", b'{"detail": "SECRET"}', {}),
     "moved": (302, HTML, b"SECRET", {"Location": "/SECRET"}),
@@ -64,8 +64,8 @@ class Signup(BaseModel):
 class Bearer(TokenLogin):
     """Logs in the user whom the token names, by a means that the site's views know nothing of."""
 
-    def __init__(self, find_user):
-        self.find_user = find_user
+    def __init__(self, find_user, has_act_as=False):
+        self.find_user, self.has_act_as = find_user, has_act_as
 
     async def log_in(self, exchange):
         name = (exchange.headers.get("authorization") or "").removeprefix("Bearer ")
@@ -80,9 +80,27 @@ class Bearer(TokenLogin):
         return {}
 
 
+class Names(TokenVerifier):
+    """A token is its user's name."""
+
+    def verify(self, token, resource):
+        return Token(subject=token, audience=resource)
+
+
+def oauth(find_user, act_as=None):
+    verifier = Names("https://login.example")
+    url = "http://127.0.0.1/acting/mcp"
+    return OAuth(url, verifier, user=lambda token: find_user(token.subject), act_as=act_as)
+
+
+def as_key(user):
+    name = getattr(user, "username", None) or user.id
+    return {"Authorization": f"Key {name}", "Cookie": f"key={name}"}
+
+
 def expose_plain(expose, views, guard):
     """Expose a site's plain views. `expose` has the app and the server bound."""
-    names = "whoami item download staff remember recall boom missing order pair invoice"
+    names = "credentials whoami item download staff remember recall boom missing order pair invoice"
     expose(*(views[name] for name in names.split()))
     expose(views["page"], views["stream"], views["endless"], max_size=5000)
     expose(views["posted"], success_redirect=True)

@@ -19,6 +19,8 @@ def staff_only(get_response):
         if request.path_info.startswith("/staff") and request.user.username != "ada":
             return HttpResponseForbidden("Staff only.")
         request.path_info = request.path_info.replace("/items/every", "/items/all")
+        if "X-Forget" in request.headers and request.path_info == "/credentials":
+            request.user = django.contrib.auth.models.AnonymousUser()
         if (audit := request.headers.get("X-Audit")) and "Mcp-Method" not in request.headers:
             django.apps.apps.get_model("auth.Group").objects.create(name=audit)
         return get_response(request)

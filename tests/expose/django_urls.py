@@ -37,7 +37,8 @@ from rest_framework.viewsets import ModelViewSet
 
 from mcp_asgi import Server
 from mcp_asgi_django import expose, mcp_urls
-from tests.expose.common import PAGES, Bearer, expose_plain, without_end
+from mcp_asgi_django.authentication import ToolkitAuthentication
+from tests.expose.common import PAGES, Bearer, as_key, expose_plain, oauth, without_end
 from tests.expose.django_site import seen
 
 mcp = Server("views")
@@ -52,6 +53,11 @@ def log_in(request, name):
 def whoami(request):
     """Say who is calling."""
     return JsonResponse({"user": request.user.username, "path": request.path})
+
+
+def credentials(request):
+    sent = [request.headers.get("Authorization"), request.COOKIES.get("key")]
+    return JsonResponse({"user": request.user.username, "sent": sent})
 
 
 def item(request, name):
@@ -222,8 +228,16 @@ class Keyed(APIView):
         self.permission_denied(request, "Not yours.")
 
 
+class Public(APIView):
+    authentication_classes = (KeyAuthentication,)
+
+    def post(self, request):
+        seen.update(["public"])
+        return Response(request.user.username)
+
+
 class Ledger(APIView):
-    authentication_classes = (authentication.SessionAuthentication, toolkit.OAuth2Authentication)
+    authentication_classes = (ToolkitAuthentication, authentication.SessionAuthentication)
     permission_classes = (toolkit.IsAuthenticatedOrTokenHasScope,)
     required_scopes = ("write",)
 
@@ -231,7 +245,7 @@ class Ledger(APIView):
         return Response(request.user.username)
 
 
-class NotBob(toolkit.OAuth2Authentication):
+class NotBob(ToolkitAuthentication):
     def authenticate(self, request):
         found = super().authenticate(request)
         if found and found[0].username == "bob":
@@ -298,6 +312,11 @@ def name_pet(request, pet_id: int, name: Form[str]):
 
 
 @mcp.tool
+def own_credentials(request) -> list:
+    return [request.headers.get("Authorization"), request.COOKIES]
+
+
+@mcp.tool
 def signals() -> dict:
     return dict(seen)
 
@@ -305,7 +324,7 @@ def signals() -> dict:
 # Before `urlpatterns` exists, on purpose.
 expose_plain(partial(expose, mcp), globals() | {"signup": SignupView}, login_required)
 expose(mcp, write, later, cached, localised, "old:year")
-expose(mcp, GroupViewSet, Keyed, Ledger, Vault, upload, get_pet, put_pet, name_pet)
+expose(mcp, GroupViewSet, Keyed, Public, Ledger, Vault, upload, get_pet, put_pet, name_pet)
 expose(mcp, TeamViewSet, actions=["list", "create", "partial_update"])
 
 
@@ -345,10 +364,13 @@ urlpatterns = [
     path("old/", include(([re_path(r"^(?P<year>[0-9]{4})/$", archive, name="year")], "old"))),
     path("rest/", include(router.urls)),
     path("keyed", Keyed.as_view()),
+    path("public", Public.as_view()),
+    path("credentials", credentials),
     path("ledger", Ledger.as_view()),
     path("upload", upload),
     path("ninja/", api.urls),
     *i18n_patterns(path("localised", localised)),
+    *mcp_urls(mcp, "acting/mcp", auth=oauth(lambda n: User.objects.get(username=n), as_key)),
     *mcp_urls(mcp, "mcp", auth=None),
     *mcp_urls(mcp, "t/<tenant>/mcp", auth=takes_tenant, name="tenant"),
     *mcp_urls(mcp, "token/mcp", auth=Bearer(lambda name: User.objects.get(username=name))),

@@ -11,7 +11,7 @@ from wtforms import StringField, validators
 
 from mcp_asgi import Server
 from mcp_asgi_flask import expose, mount
-from tests.expose.common import PAGES, Bearer, expose_plain, without_end, wsgi_prefix
+from tests.expose.common import PAGES, Bearer, as_key, expose_plain, oauth, without_end, wsgi_prefix
 
 app, mcp = Flask(__name__), Server("views")
 app.secret_key = "views"
@@ -67,6 +67,12 @@ def log_in(name):
 def whoami():
     """Say who is calling."""
     return {"user": current_user.id, "path": request.script_root + request.path}
+
+
+@app.get("/credentials")
+def credentials():
+    sent = [request.headers.get("Authorization"), request.cookies.get("key")]
+    return {"user": g.user.id, "sent": sent}
 
 
 @app.get("/items/all")
@@ -217,6 +223,11 @@ def only_under(prefix, inner, otherwise):
 
 
 @mcp.tool
+def own_credentials() -> list:
+    return [str(request.authorization), request.cookies.to_dict()]
+
+
+@mcp.tool
 def teardowns() -> list:
     return torn_down
 
@@ -225,6 +236,7 @@ app.add_url_rule("/motto/<text>", view_func=Motto.as_view("motto"))
 app.register_blueprint(shop)
 expose_plain(partial(expose, app, mcp), globals(), login_required)
 expose(app, mcp, Motto, scale, walled)
+mount(app, mcp, "/acting/mcp", auth=oauth(find_user, as_key))
 mount(app, mcp, "/mcp", auth=None)
 mount(app, mcp, "/t/<tenant>/mcp", auth=None, name="tenant")
 mount(app, mcp, "/token/mcp", auth=Bearer(find_user))

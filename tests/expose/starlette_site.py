@@ -29,7 +29,7 @@ from starlette.routing import Mount, Route
 
 from mcp_asgi import Server
 from mcp_asgi_starlette import expose, mount
-from tests.expose.common import PAGES, Bearer, asgi_prefix, expose_plain, without_end
+from tests.expose.common import PAGES, Bearer, as_key, asgi_prefix, expose_plain, oauth, without_end
 
 
 class FromSession(AuthenticationBackend):
@@ -62,6 +62,15 @@ async def log_in(request):
 async def whoami(request):
     """Say who is calling."""
     return JSONResponse({"user": request.user.username, "path": request.url.path})
+
+
+async def credentials(request):
+    sent = [request.headers.get("Authorization"), request.cookies.get("key")]
+    return JSONResponse({"user": request.user.username, "sent": sent})
+
+
+def own_credentials(request) -> list:
+    return [request.headers.get("Authorization"), request.cookies]
 
 
 def item(request):
@@ -157,6 +166,7 @@ def site(kind):
         Route("/log-in/{name}", log_in),
         Route("/enter", secret, name="enter"),
         Route("/whoami", whoami),
+        Route("/credentials", credentials),
         Route("/items/all", secret),
         Route("/items/{name}", item),
         Route("/items/{name}/secret", secret),
@@ -186,9 +196,11 @@ def site(kind):
     app, mcp = kind(debug=True, routes=routes, middleware=middleware), Server("views")
     views = globals() | {"order": Order}
     expose_plain(partial(expose, app, mcp), views, requires("authenticated"))
+    mcp.tool(own_credentials)
+    mount(app, mcp, "/acting/mcp", auth=oauth(SimpleUser, as_key))
     mount(app, mcp, "/mcp", auth=None)
     mount(app, mcp, "/t/{tenant}/mcp", auth=None, name="tenant")
-    mount(app, mcp, "/token/mcp", auth=Bearer(SimpleUser))
+    mount(app, mcp, "/token/mcp", auth=Bearer(SimpleUser, has_act_as=kind is FastAPI))
     return app, mcp
 
 

@@ -105,10 +105,24 @@ def test_rest_frameworks_guards(visit):
     by_key = visit(headers={"Authorization": "Key bob"})
     assert by_key.value("keyed_get") == ["bob", "read by the view"]
     assert failure(by_key, "keyed_delete") == "Not yours."
-    assert "not provided" in failure(visit("ada"), "keyed_get")  # It takes no cookies.
+    assert "was not run" in failure(visit("ada"), "keyed_get")  # It takes no cookies.
     assert visit(token="ada").value("keyed_get") == ["ada", None]
     assert visit(token="bob").value("keyed_get") == ["bob", "read by the view"]
     assert visit(token="bob").value("keyed_post", body={"a": 1}) == [{"a": 1}, "read by the view"]
+
+
+def test_a_view_that_would_not_know_the_caller_is_not_run(visit):
+    def acting(name):  # The view's authentication knows only Bob's key.
+        return visit(path="/acting/mcp", headers={"Authorization": f"Bearer {name}"})
+
+    assert visit().value("public") == ""
+    assert visit(token="ada").value("public") == "ada"
+    assert acting("bob").value("public") == "bob"
+    runs = visit().value("signals")["public"]
+    assert "was not run" in failure(acting("ada"), "public")
+    assert "was not run" in failure(visit("ada"), "public")
+    assert visit().value("signals")["public"] == runs
+    assert "was not run" in failure(visit("ada", headers={"X-Forget": "yes"}), "credentials")
 
 
 def test_the_toolkits_permissions_check_a_tokens_scopes(visit):

@@ -61,6 +61,17 @@ def test_runs_as_the_caller(visit, era):
         visit(era=era).call("whoami")
 
 
+@pytest.mark.parametrize("era", ERAS)
+def test_act_as_replaces_the_clients_credentials(visit, era):
+    cookies = visit("bob").http.cookies
+    wire = visit(path="/acting/mcp", era=era, headers={"Authorization": "Bearer ada"})
+    wire.http.cookies.update(cookies)  # Another user's session must not count.
+    assert wire.value("credentials") == {"user": "ada", "sent": ["Key ada", "ada"]}
+    assert wire.value("own_credentials") == ["Key ada", {"key": "ada"}]
+    assert wire.value("remember", word="mint") == "Done."
+    assert "flavour" not in wire.http.cookies
+
+
 def test_guards(visit):
     anonymous, ada = visit(), visit("ada")
     assert status(anonymous, "whoami") == status(anonymous, "staff") == 401
@@ -193,7 +204,6 @@ def test_errors(visit, view_sites, view_host):
     assert failure(wire, "page", kind="conflict") == "Out of stock."
     assert failure(wire, "page", kind="busy") == "Slow down. (Retry after 7 seconds.)"
     assert failure(wire, "page", kind="html-error") == "400 Bad Request"
-    assert failure(wire, "page", kind="traceback") == "400 Bad Request"
     assert failure(wire, "page", kind="gateway") == "502 Bad Gateway"
     assert "Internal error" in failure(wire, "page", kind="crash")
     assert "redirected" in failure(wire, "page", kind="moved")

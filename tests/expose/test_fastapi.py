@@ -76,11 +76,11 @@ def test_a_mounted_apps_middleware_cannot_lead_to_another_route(visit):
     assert "no URL" in failure(visit(), "get_bin", name="every")
 
 
-def test_a_commit_that_fails_after_the_response_is_an_error(visit, view_sites):
+def test_a_commit_or_a_task_that_fails_after_the_response_is_an_error(visit, view_sites):
     wire = visit(headers=KEY)
     assert wire.value("save", commits=True, mails=True) == "Saved."
-    assert "Internal error" in failure(wire, "save", commits=False, mails=True)
-    assert wire.value("save", commits=True, mails=False) == "Saved."
+    for commits, mails in ((False, True), (True, False)):
+        assert "may have taken effect" in failure(wire, "save", commits=commits, mails=mails)
     assert "save failed after its response" in view_sites("fastapi").log
 
 

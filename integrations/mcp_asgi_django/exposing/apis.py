@@ -9,26 +9,27 @@ from typing import Any
 
 from mcp_asgi.expose import JSON, METHODS, Operation, doc_of, is_view, name_of
 from mcp_asgi.host import Json
-from mcp_asgi_django.exposing.vouching import accept_vouched_users
 
 
 def from_rest_framework(base: Operation, callback: Any, pattern: Any) -> Iterator[Operation]:
-    if "format" in base.segments:  # A router's twin of each URL, as in "/orders.json".
+    from mcp_asgi_django.exposing.rest_auth import login_problem  # It needs REST framework.
+
+    if "format" in base.segments:  # A router's second form of each URL, as in "/orders.json".
         return
     cls, actions = callback.cls, getattr(callback, "actions", None)
-    accept_vouched_users(cls)
     for method in METHODS:
         action = actions.get(method.lower()) if actions else None
         handler = getattr(cls, action or "" if actions else method.lower(), None)
         if handler is not None and method.lower() in cls.http_method_names:
             doc = doc_of(handler, cls)
-            if action and doc and not doc_of(handler):  # The class's own speaks of all actions.
+            if action and doc and not doc_of(handler):  # The class's docstring covers all actions.
                 doc = f"{action.replace('_', ' ').capitalize()}: {doc}"
             yield replace(
                 base,
                 name=name_of(cls) + (f"_{action}" if action else ""),
                 method=method,
                 action=action,
+                login_problem=login_problem(callback),
                 description=None if _is_spectacular(cls) and doc_of(handler) else doc,
                 openapi=partial(_rest_openapi, callback, method, base.path, str(pattern.pattern)),
             )

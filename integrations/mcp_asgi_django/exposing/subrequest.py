@@ -1,5 +1,7 @@
 """Send a request through the site's middleware to a view, on this thread, as the caller."""
 
+import copy
+import io
 from contextlib import ExitStack, suppress
 from functools import cache
 from http.cookies import SimpleCookie
@@ -12,7 +14,7 @@ from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
 from django.db import transaction
-from django.http import JsonResponse
+from django.http import HttpResponseForbidden, JsonResponse
 from django.shortcuts import resolve_url
 from django.urls import (
     LocalePrefixPattern,
@@ -24,11 +26,12 @@ from django.urls import (
 )
 from django.utils import translation
 
-from mcp_asgi.expose import SubRequest
+from mcp_asgi.expose import SubRequest, WrongUser
+from mcp_asgi.host import is_logged_in
 from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
-# user, session and messages the view shares, or it only dresses a response for a browser.
+# user, session and messages the view shares, or it only adapts a response for a browser.
 _DONE_OUTSIDE = {
     f"middleware django.{name}"
     for name in (
@@ -53,12 +56,11 @@ class _Request(WSGIRequest):
     mcp_chain: list[Any]
     mcp_sub: SubRequest
     mcp_match: Any = None
-    mcp_vouched: Any = None  # The user of the mount's own login.
     mcp_error: Exception | None = None
 
     @property
     def _cache_update_cache(self) -> bool:
-        """A page cache tells users apart by headers, and ours may have come by other means."""
+        """Never cache the page: caches tell users apart by cookie, and a token's user has none."""
         return False
 
     @_cache_update_cache.setter
@@ -71,7 +73,7 @@ class _Request(WSGIRequest):
 
     @session.setter
     def session(self, new: Any) -> None:
-        """A site's own middleware opens it again. The outer copy would be saved over that one."""
+        """Keep the shared session if the site's middleware loads it again, or writes get lost."""
         key = getattr(vars(self).get("_session"), "session_key", None)
         if key is None or key != getattr(new, "session_key", None):
             self._session = new
@@ -102,6 +104,7 @@ class _Handler(BaseHandler):
     def resolve_request(self, request: Any) -> Any:
         set_urlconf(getattr(request, "urlconf", settings.ROOT_URLCONF))
         match = request.resolver_match = request.resolve()
+        _keep_user(request)
         return match
 
     def _get_response(self, request: Any) -> Any:
@@ -111,7 +114,7 @@ class _Handler(BaseHandler):
             for alias in (aliases := atomic_aliases(view)):
                 stack.enter_context(transaction.atomic(alias))
             response = self._get_views_response(request)
-            sub.answer.start(response.status_code, response.items())
+            sub.response.start(response.status_code, response.items())
             if aliases and not sub.is_success():
                 for alias in aliases:
                     transaction.set_rollback(True, alias)
@@ -120,6 +123,9 @@ class _Handler(BaseHandler):
     def _get_views_response(self, request: Any) -> Any:
         try:
             response = super()._get_response(request)  # type: ignore[misc]
+        except WrongUser as error:
+            request.mcp_error = error
+            return HttpResponseForbidden()  # Django would report an exception as a crash.
         except Exception as error:
             request.mcp_error = error
             raise
@@ -127,6 +133,21 @@ class _Handler(BaseHandler):
         if request.method != "GET" and getattr(form, "errors", None):  # Shown again, with a 200.
             return JsonResponse(form.errors, status=400, safe=False)  # type: ignore[union-attr]
         return response
+
+
+def _keep_user(request: Any) -> None:
+    """The middleware has run. Raise if the view would now take the caller for anonymous."""
+    sub, view = request.mcp_sub, request.resolver_match.func
+    caller = sub.caller(DjangoCaller)
+    user = getattr(request, "user", None)
+    if user is not caller.host_user and not is_logged_in(user) and is_logged_in(caller.host_user):
+        raise WrongUser
+    if hasattr(view, "cls") and is_logged_in(caller.host_user):
+        from mcp_asgi_django.exposing import rest_auth  # It needs REST framework.
+
+        probe = copy.copy(request)  # Authentication classes may read the body.
+        probe._stream = io.BytesIO(sub.body)
+        rest_auth.authenticate(request, probe, caller)
 
 
 @cache
@@ -143,18 +164,17 @@ def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Reques
         environ["PATH_INFO"] = f"/{chain[0].pattern.language_prefix}{environ['PATH_INFO'][1:]}"
     environ["SCRIPT_NAME"] = outer.META.get("SCRIPT_NAME", "").encode().decode("latin-1")
     environ["wsgi.url_scheme"] = outer.scheme
-    if caller.vouched:  # Or a page cache that varies on cookies takes this user for anonymous.
+    if caller.given_user is not None:
+        # Without a cookie, a page cache that varies on cookies takes this user for anonymous.
         environ["HTTP_COOKIE"] = "; ".join(filter(None, (environ.get("HTTP_COOKIE"), _TOKEN_USER)))
     request: Any = _Request(environ)
     request.mcp_chain, request.mcp_sub = chain, sub
     for name in ("user", "auser", "session", "_messages", "urlconf"):
         if hasattr(outer, name):
             setattr(request, name, getattr(outer, name))
-    if caller.vouched:
-        request._cached_user = request._acached_user = (
-            caller.host_user
-        )  # For a middleware's subclass.
-        request.mcp_vouched = caller.host_user
+    if caller.given_user is not None:
+        # A subclass of AuthenticationMiddleware runs again, and looks here before the session.
+        request._cached_user = request._acached_user = caller.host_user
     return request  # type: ignore[no-any-return]
 
 
@@ -165,7 +185,8 @@ def send(chain: list[Any], sub: SubRequest) -> None:
     urlconf, language = get_urlconf(), translation.get_language()
     try:
         response = _handler(tuple(settings.MIDDLEWARE)).get_response(request)
-        if response.cookies:
+        # The cookies of an `act_as=` login are not the client's to have.
+        if response.cookies and not caller.has_app_credentials:
             caller.cookies = caller.cookies or SimpleCookie()
             caller.cookies.update(response.cookies)
         _read(request, response, sub)
@@ -176,14 +197,14 @@ def send(chain: list[Any], sub: SubRequest) -> None:
 
 
 def _read(request: _Request, response: Any, sub: SubRequest) -> None:
-    answer = sub.answer
-    answer.start(response.status_code, response.items())
-    answer.user = getattr(request, "user", None)
-    if answer.status >= 400 and "json" not in answer.headers.get("content-type", ""):
-        answer.error = request.mcp_error
-    elif 300 <= answer.status < 400:
+    result = sub.response
+    result.start(response.status_code, response.items())
+    result.user = getattr(request, "user", None)
+    if result.status >= 400 and "json" not in result.headers.get("content-type", ""):
+        result.error = request.mcp_error
+    elif 300 <= result.status < 400:
         with suppress(NoReverseMatch):
-            answer.login_url = urlsplit(resolve_url(settings.LOGIN_URL)).path
+            result.login_url = urlsplit(resolve_url(settings.LOGIN_URL)).path
     try:
         if response.streaming and response.is_async:
             async_to_sync(_read_async)(response, sub)

@@ -20,6 +20,7 @@ from mcp_asgi.expose import (
     ExposeOptions,
     Operation,
     Segment,
+    View,
     check,
     doc_of,
     is_view,
@@ -33,7 +34,7 @@ from mcp_asgi_django.exposing.subrequest import send
 Chain = list[Any]  # A URL pattern, after the includes that lead to it.
 
 
-def expose(server: Server, /, *views: Any, **options: Unpack[ExposeOptions]) -> None:
+def expose(server: Server, /, *views: View, **options: Unpack[ExposeOptions]) -> None:
     """Offer some of the project's views as tools.
 
     A view is the function or class itself, its URL's name, or its path as in "/orders/{id}".
@@ -77,7 +78,7 @@ def _routes() -> Iterator[tuple[str, Any, Chain]]:
         yield _template(chain)[0] or "", chain[-1].callback, chain
 
 
-def _operations(view: Any) -> Iterator[Operation]:
+def _operations(view: View) -> Iterator[Operation]:
     for chain in _chains(get_resolver().url_patterns, []):
         callback = chain[-1].callback
         path, segments = _template(chain)
