@@ -143,4 +143,4 @@ def _person(call: Call) -> str | None:
 
 
 def _header(call: Call, name: str) -> str | None:
-    return getattr(call.caller.request, "headers", {}).get(name)
+    return call.caller.client_header(name)
