@@ -149,4 +149,4 @@ def _user_key(call: Call) -> str | None:
 
 
 def _header(call: Call, name: str) -> str | None:
-    return getattr(call.caller.request, "headers", {}).get(name)
+    return call.caller.client_header(name)
