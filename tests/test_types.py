@@ -19,6 +19,7 @@ from flask import Flask
 from mcp import StdioServerParameters
 from mcp.server import MCPServer
 
+import mcp_asgi_django
 import mcp_asgi_flask
 import mcp_asgi_starlette
 from mcp_asgi import Context, Server, asgi_app, serve_stdio, wsgi_app
@@ -59,6 +60,20 @@ mcp.unchecked  # wrong
 
 class User:
     name: str
+
+
+def view() -> str:
+    return ""
+
+
+mcp_asgi_django.expose(mcp, view, User, "name", body=list[User], fixed={"a": 1})
+mcp_asgi_flask.expose(Flask("a"), mcp, view, body=User | None, query=User)
+mcp_asgi_django.expose(mcp, [view])  # wrong
+mcp_asgi_django.expose(mcp, view, method="GET")  # wrong
+mcp_asgi_flask.expose(Flask("a"), mcp, view, body=User())  # wrong
+mcp_asgi_starlette.expose(FastAPI(), mcp, 42)  # wrong
+OAuth("u", JwtVerifier("u"), act_as=lambda user: {"X-Key": "a"})
+OAuth("u", JwtVerifier("u"), act_as={"X-Key": "a"})  # wrong
 
 
 @mcp.tool

@@ -44,7 +44,7 @@ _MAX_THREADS = 2000
 def get_asgi_application() -> ASGIHandler:
     """Use this in `asgi.py`, in place of Django's function of the same name."""
     django.setup(set_prefix=False)
-    return _Handler()
+    return McpASGIHandler()
 
 
 @lru_cache(1024)
@@ -55,7 +55,7 @@ def _endpoint_at(resolver: URLResolver, path: str) -> Endpoint | None:
         return None
 
 
-class _Handler(ASGIHandler):
+class McpASGIHandler(ASGIHandler):
     def __init__(self) -> None:
         super().__init__()
         self.synchronous = BaseHandler()

@@ -29,7 +29,7 @@ class DjangoCaller(Caller):
     cookies: SimpleCookie | None = None  # For the response.
     server_loop: asyncio.AbstractEventLoop | None = None  # Set on ASGI.
     hides_failures = False  # Whether middleware sees a 200 when a run fails, for want of a wrapper.
-    has_hooks = True
+    commits_per_request = True
 
     def __init__(self, request: HttpRequest, path_params: Mapping[str, Any]) -> None:
         self.request = request

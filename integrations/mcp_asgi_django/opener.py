@@ -46,7 +46,7 @@ class DjangoOpener(WsgiOpener):
     ) -> None:
         self.load_user = load_user
         self._session = session
-        self._handler = _Handler()
+        self._handler = _OpenerHandler()
         self._handler.load_middleware(is_async=False)
 
     def call_app(self, opened: OpenedRequest[Any]) -> HostResponse:
@@ -54,7 +54,7 @@ class DjangoOpener(WsgiOpener):
         environ = opened.environ(_default_host(), prefix) | {failures.HANDLER: self._handler}
         # The signed cookie store is the one that saves nothing on the server.
         session = SessionStore() if self._session is None else self._session
-        request = _Request(environ, opened, session)
+        request = _PrincipalRequest(environ, opened, session)
         try:
             request.get_host()
         except DisallowedHost:
@@ -78,7 +78,7 @@ def _default_host() -> str:
     return f"www.{host}" if settings.PREPEND_WWW and not host.startswith("www.") else host
 
 
-class _Request(WSGIRequest):
+class _PrincipalRequest(WSGIRequest):
     """A request whose user and session are given.
 
     Middleware looks for both in cookies, of which there are none here. So what it assigns to
@@ -123,7 +123,7 @@ class _Request(WSGIRequest):
         return super().get_host() if self.opened.principal.host else _default_host()
 
 
-class _Handler(BaseHandler):
+class _OpenerHandler(BaseHandler):
     """Resolves a request as usual, and then puts our view in the place of the endpoint's.
 
     So the view that serves the network has no way into an opened request.
@@ -148,7 +148,7 @@ class _Handler(BaseHandler):
         return match
 
 
-def _resolve_mount(request: _Request, urlconf: Any) -> ResolverMatch:
+def _resolve_mount(request: _PrincipalRequest, urlconf: Any) -> ResolverMatch:
     with suppress(Resolver404):
         match = resolve(request.path_info, urlconf)
         if hasattr(match.func, "mcp_endpoint"):
@@ -160,7 +160,7 @@ def _resolve_mount(request: _Request, urlconf: Any) -> ResolverMatch:
 def _marked_view(
     endpoint: Endpoint | None, path_params: dict[str, Any]
 ) -> Callable[..., HttpResponse]:
-    def view(request: _Request, *args: Any, **kwargs: Any) -> HttpResponse:
+    def view(request: _PrincipalRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return _view(request, endpoint, path_params | kwargs)
 
     vars(view).update(
@@ -173,7 +173,7 @@ def _marked_view(
 
 
 def _view(
-    request: _Request, endpoint: Endpoint | None, path_params: dict[str, Any]
+    request: _PrincipalRequest, endpoint: Endpoint | None, path_params: dict[str, Any]
 ) -> HttpResponse:
     opened, user = request.opened, request.principals_user
     if opened.refusal is not None:

@@ -58,7 +58,7 @@ def mcp_urls(
                 response = guarded_reply(endpoint, exchange, run, respond)
                 if response is None:
                     response = respond_to_failure(exchange)
-                if exchange.wrapper is None and exchange.caller.waiting:
+                if exchange.wrapper is None and exchange.caller.deliveries:
                     finish_at_close(exchange, response)
                 return response
             finally:

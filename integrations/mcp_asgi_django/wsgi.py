@@ -12,10 +12,10 @@ from mcp_asgi_django.failures import HANDLER
 def get_wsgi_application() -> WSGIHandler:
     """Use this in `wsgi.py`, in place of Django's function of the same name."""
     django.setup(set_prefix=False)
-    return _Handler()
+    return McpWSGIHandler()
 
 
-class _Handler(WSGIHandler):
+class McpWSGIHandler(WSGIHandler):
     def __call__(self, environ: Any, start_response: Any) -> Any:
         environ[HANDLER] = self
         # Sentry and tracers hook into Django's own method, so every request must go through it.

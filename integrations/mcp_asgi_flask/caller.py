@@ -18,7 +18,7 @@ from mcp_asgi_flask import orm
 
 
 class FlaskCaller(Caller):
-    has_hooks = True
+    commits_per_request = True
     _held: Any = None
 
     def __init__(self, app: Flask, request: Request) -> None:

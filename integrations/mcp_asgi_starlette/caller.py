@@ -25,7 +25,7 @@ from mcp_asgi.host import (
 
 
 class StarletteCaller(Caller):
-    has_hooks = True
+    commits_per_request = True
     view_cookies: Sequence[str] = ()  # Those that exposed views have set.
 
     def __init__(self, request: Request) -> None:
@@ -78,7 +78,7 @@ class StarletteCaller(Caller):
         """Goes around the request that an exposed view is sent."""
         return nullcontext()
 
-    async def outlast(self, thread_ended: Signal) -> None:
+    async def wait_for_handler_thread(self, thread_ended: Signal) -> None:
         # As with a `def` endpoint, middleware must not clean up while the thread still runs.
         with CancelScope(shield=True):
             while not await thread_ended.wait(60):

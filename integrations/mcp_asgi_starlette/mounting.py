@@ -88,7 +88,7 @@ class _App:
 
     async def _view(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint, exchange = self._endpoint, exchange_of(scope)
-        if endpoint.guards or endpoint.login:
+        if endpoint.guards or endpoint.needs_log_in:
             response = await guarded_response(endpoint, self._guarded, exchange.caller.request)
             return await response(scope, receive, send)
         # There is no decorator to see a Starlette response, so none is made.

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from mcp_asgi.handlers.call import Call
+from mcp_asgi.http.opener import PRINCIPAL
 from mcp_asgi.protocol.errors import NotFound, ToolError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Stopped
@@ -153,5 +154,7 @@ def is_forwarded(header: str) -> bool:
 def _keeps(key: str) -> bool:
     if key.startswith("HTTP_"):
         return is_forwarded(key[5:].lower().replace("_", "-"))
+    if key == PRINCIPAL:  # The app's middleware runs again, and may choose the tenant by it.
+        return True
     # Keys such as REQUEST_URI hold the endpoint's own path, and hosts prefer them to PATH_INFO.
     return not (key.startswith(("mcp_asgi.", "werkzeug.request")) or key.endswith(("_URI", "_URL")))

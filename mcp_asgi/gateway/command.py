@@ -23,7 +23,7 @@ trap '' TERM; kill -TERM -$$; sleep 2; kill -KILL -$$
 """
 
 
-class Command(Target):
+class CommandTarget(Target):
     max_sessions = 16
     is_command = True
 

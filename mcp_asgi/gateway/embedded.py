@@ -38,7 +38,7 @@ def is_server(value: object) -> bool:
     return isinstance(value, MCPServer | LowLevelServer) or foreign.is_instance(value, _FASTMCP)
 
 
-class Embedded(Target):
+class EmbeddedTarget(Target):
     in_process = True
 
     def __init__(self, server: Any, *, forward_headers: Sequence[str] = ()) -> None:

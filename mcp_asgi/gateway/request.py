@@ -71,7 +71,9 @@ class UpstreamRequest:
             call.caller.refuse_orm()
         user_key, modern = _user_key(call), call.version >= STATELESS
         headers = {
-            name: value for name in settings.target.forwarded if (value := _header(call, name))
+            name: value
+            for name in settings.target.forwarded
+            if (value := call.caller.client_header(name))
         }
         if settings.shared:
             return cls(settings, call, user_key, "", ClientProfile(headers, _ALL_CAPABILITIES))
@@ -146,7 +148,3 @@ def _user_key(call: Call) -> str | None:
     if caller.is_known() or not caller.mount_key:  # On stdio there is just the one caller.
         return caller.owner()
     return call.session or None
-
-
-def _header(call: Call, name: str) -> str | None:
-    return call.caller.client_header(name)

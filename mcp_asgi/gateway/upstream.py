@@ -13,15 +13,15 @@ from typing import Any, Unpack
 from mcp.client.stdio import StdioServerParameters
 from mcp.shared.uri_template import UriTemplate
 
-from mcp_asgi.gateway.command import Command
+from mcp_asgi.gateway.command import CommandTarget
 from mcp_asgi.gateway.connection import GROUPS
-from mcp_asgi.gateway.embedded import Embedded, is_server
+from mcp_asgi.gateway.embedded import EmbeddedTarget, is_server
 from mcp_asgi.gateway.items import UpstreamItem
 from mcp_asgi.gateway.request import UpstreamRequest
 from mcp_asgi.gateway.session import UpstreamSession
 from mcp_asgi.gateway.settings import UpstreamSettings
 from mcp_asgi.gateway.target import Target
-from mcp_asgi.gateway.url import Url
+from mcp_asgi.gateway.url import UrlTarget
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Kind, Options
 from mcp_asgi.protocol.errors import ConfigurationError, quoted
@@ -67,11 +67,11 @@ def include(
 
 def _target_class(other: object) -> Callable[..., Target]:
     if is_server(other):
-        return Embedded
+        return EmbeddedTarget
     if isinstance(other, str) and "://" in "".join(other.split()[:1]):
-        return Url
+        return UrlTarget
     if isinstance(other, str | Path | list | tuple | StdioServerParameters):
-        return Command
+        return CommandTarget
     raise ValueError(f"it takes a server, a URL or a command, not a {type(other).__name__}")
 
 

@@ -28,7 +28,7 @@ MAX_EVENT_BYTES = 64 * 2**20  # The SDK's default of 1 MiB would lose results of
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
-class Url(Target):
+class UrlTarget(Target):
     remote = True
 
     def __init__(

@@ -22,7 +22,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import AsyncBridge, Job
 
 T = TypeVar("T")
-# Sends a call's response by another way than the HTTP response, or this error in its place.
+# Writes a call's response to its log or connection, or the given error in its place.
 Delivery = Callable[[McpError | None], Awaitable[None]]
 
 _ID_NAMES = ("pk", "id", "sub", "identity", "user_id", "username", "email", "name")
@@ -44,12 +44,12 @@ class Caller(AsyncBridge):
     credential: str | None = None  # The request's `Authorization` header.
     passed_guard = False  # Whether the mount has a guard, which has let this caller in.
     # Whether the host commits or rolls back the whole request, and not each run by itself.
-    has_hooks = False
+    commits_per_request = False
     headers_sent = False
     holds_events = False  # Whether the head must wait for the end, as when cookies may be set.
     runs_more = False  # Whether more of the app's code will run after this handler.
     failure: Failure | None = None
-    waiting: tuple[Delivery, ...] = ()
+    deliveries: tuple[Delivery, ...] = ()  # Responses that wait for the host to commit.
     _replaced_headers: Mapping[str, str | None] = {}
     _late_error: McpError | None = None
     _identified: Any = None  # What the mount's `identify=` returned.
@@ -232,19 +232,29 @@ class Caller(AsyncBridge):
 
     def after_commit(self, deliver: Delivery) -> None:
         """Keep a response back until the host has finished the request."""
-        self.waiting += (deliver,)
+        self.deliveries += (deliver,)
 
     async def finish(self, error: McpError | None = None) -> None:
         """The host has committed or rolled back. With `error`, it has failed at that."""
         if self.failure is not None:
             self.failure.log()  # Only now, so that the host's own report is the first.
-        waiting, self.waiting = self.waiting, ()
-        for deliver in waiting:
+        deliveries, self.deliveries = self.deliveries, ()
+        for deliver in deliveries:
             await deliver(error or self._late_error)
 
 
 def is_logged_in(user: Any) -> bool:
     return user is not None and bool(getattr(user, "is_authenticated", True))
+
+
+def is_active(user: Any) -> bool:
+    """Whether a user who has just been loaded may be logged in."""
+
+    def flag(name: str) -> bool:
+        value = user.get(name, True) if isinstance(user, Mapping) else getattr(user, name, True)
+        return bool(value() if callable(value) else value)
+
+    return bool(user) and flag("is_active") and flag("is_authenticated")
 
 
 def _digest(text: str) -> str:

@@ -130,6 +130,8 @@ async def serve_bare(endpoint: Endpoint, exchange: Exchange) -> Reply:
     except Exception as problem:
         return await endpoint.refuse(exchange, problem)
     reply = await endpoint.handle(exchange)
-    if caller.failure is not None or caller.waiting:  # There is no host, and so no commit to await.
+    if (
+        caller.failure is not None or caller.deliveries
+    ):  # There is no host, and so no commit to await.
         await caller.finish()
     return reply

@@ -184,7 +184,7 @@ class Exchange(Output, ABC):
             reply.body = self.take_events() + reply.body
         if self.cors:
             reply.headers = reply.headers | self.cors
-        if self.caller.failure is not None or self.caller.waiting:
+        if self.caller.failure is not None or self.caller.deliveries:
             self.overrides_host = True
         self.reply = reply
         return reply

@@ -13,7 +13,7 @@ from contextvars import Context
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
-from mcp_asgi.handlers.caller import Caller, readable
+from mcp_asgi.handlers.caller import Caller, is_active, readable
 from mcp_asgi.handlers.failures import Failure
 from mcp_asgi.handlers.principal import Principal, describe_user
 from mcp_asgi.handlers.translation import explain, translate
@@ -142,7 +142,7 @@ class OpenedRequest(Generic[T]):
     def check_user(self, user: Any) -> Any:
         """Return a loaded user if they may act for the principal. Else refuse, and return None."""
         user_id, user_type = self.principal.user_id, self.principal.user_type
-        if not user or not (_flag(user, "is_active") and _flag(user, "is_authenticated")):
+        if not is_active(user):
             self.refuse(401, f"The app has no active user {user_id!r}.")
         elif user_type is not None and describe_user(user) != (user_id, user_type):
             self.refuse(
@@ -214,8 +214,3 @@ def is_or_holds(problem: Exception, wanted: Exception) -> bool:
     if isinstance(problem, ExceptionGroup):
         return problem.subgroup(lambda each: each is wanted) is not None
     return problem is wanted
-
-
-def _flag(user: Any, name: str) -> bool:
-    value = user.get(name, True) if isinstance(user, Mapping) else getattr(user, name, True)
-    return bool(value() if callable(value) else value)

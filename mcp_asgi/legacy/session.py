@@ -200,7 +200,7 @@ class LegacySession(Struct):
 
     def _batch_has_failed(self) -> bool:
         """A batch is one request to the host, whose hooks commit all of it or none."""
-        return self.caller.has_hooks and self.caller.failure is not None
+        return self.caller.commits_per_request and self.caller.failure is not None
 
     # Questions
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcp_asgi.handlers.caller import is_active
 from mcp_asgi.handlers.items import SCOPE, as_tuple
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.mount import TokenLogin
@@ -138,7 +139,7 @@ class OAuth(TokenLogin):
             user = None
         if user is True:  # Everyone would be the same user, and own each other's sessions.
             raise ConfigurationError("OAuth's user= must return the user, not True.")
-        if not user or not all(_flag(user, name) for name in ("is_active", "is_authenticated")):
+        if not is_active(user):
             # Not a 401, which would send the client round the same login for ever.
             raise Refusal(403, "The access token's user has no active account here.")
         return user
@@ -239,11 +240,6 @@ def _is_legacy(exchange: HttpRequest) -> bool:
     if exchange.route in ("metadata", "well_known"):
         return exchange.query == _FOR_SSE
     return exchange.route in ("sse", "messages")
-
-
-def _flag(user: Any, name: str) -> bool:
-    value = user.get(name, True) if isinstance(user, Mapping) else getattr(user, name, True)
-    return bool(value() if callable(value) else value)
 
 
 def _checked(scopes: Sequence[str], option: str) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class AsyncBridge:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
         return await work
 
-    async def outlast(self, thread_ended: Signal) -> None:
+    async def wait_for_handler_thread(self, thread_ended: Signal) -> None:
         """The request's task was cancelled under a `def` handler. A host may wait for that."""
 
 
@@ -105,7 +105,7 @@ class Job(Struct, eq=False):
         except asyncio.CancelledError:
             if _is_cancelling():
                 self.cancel()
-                await self.caller.outlast(ended)
+                await self.caller.wait_for_handler_thread(ended)
             raise
 
     def run_async(self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:

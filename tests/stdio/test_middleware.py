@@ -113,7 +113,7 @@ FLASK_APP = """
 import flask_login
 from flask import Flask, g, redirect, request
 from flask_wtf import CSRFProtect
-from mcp_asgi_flask import mount
+from mcp_asgi_flask import expose, mount
 from tools import build
 
 app, seen = Flask(__name__), []
@@ -146,6 +146,8 @@ def after(response):
 app.teardown_request(lambda error: error and seen.append(repr(error)))
 describe = lambda request: [g.tenant, g.member]
 mcp, unmounted = build(describe, seen), build(describe, seen)
+app.add_url_rule("/seen", "seen", lambda: request.environ["mcp_asgi.principal"].host)
+expose(app, mcp, "seen", name="seen_by_view")
 mount(app, mcp, "/t/<branch>/mcp", auth=flask_login.login_required)
 inner = app.wsgi_app
 app.wsgi_app = lambda env, start: inner(env | {"tenant": env["HTTP_HOST"].split(".")[0]}, start)
@@ -235,6 +237,11 @@ def test_middleware_runs_around_each_message(project, host):
         assert set(child.value("history")) == {"RuntimeError('Oops.')", 500}
         spoiled = child.until(child.send(child.tool("spoil")))
         assert "The app failed after the call had run" in json.dumps(spoiled)
+
+
+def test_an_exposed_views_request_has_the_principal(project):
+    with Child(MODERN, [*COMMANDS["flask"], *ANN], project, ENV) as child:
+        assert text(child.call("seen_by_view")) == "acme.shop.example"
 
 
 def test_djangos_session_lasts_as_long_as_the_process(project):

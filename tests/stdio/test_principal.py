@@ -19,7 +19,7 @@ from starlette.responses import PlainTextResponse
 from mcp_asgi import ConfigurationError, Context, Principal, Server, ToolError, wsgi_app
 from mcp_asgi.host import PRINCIPAL, RequestRefused, in_requests
 from mcp_asgi.oauth import OAuth, Token, TokenVerifier
-from mcp_asgi_starlette import StarletteOpener, mount
+from mcp_asgi_starlette import StarletteOpener, expose, mount
 from tests.harness.wire import MODERN, text
 from tests.stdio.peers import Memory
 
@@ -207,3 +207,17 @@ def test_a_tool_shares_the_apps_dependencies():
         assert peer.value("query", fail=False) == "connection of 7"
         assert text(peer.call("query", fail=True)) == "No."
     assert site.seen == ["commit", "rollback", "ToolError('No.')"]
+
+
+def test_an_exposed_view_runs_as_the_principal():
+    site = Site("starlette")
+
+    async def profile(request):
+        return PlainTextResponse(f"{request.user.id} for {request.scope[PRINCIPAL].client_id}")
+
+    site.app.add_route("/profile", profile)
+    site.app.user_middleware.pop(1)  # This one insists on being run only once.
+    expose(site.app, site.mcp, profile)
+    site.opener.load_user = lambda user_id: User(7)
+    with Memory(MODERN, site.mcp, host=in_requests(site.opener, ANN)) as peer:
+        assert text(peer.call("profile")) == "7 for claude"

@@ -51,7 +51,7 @@ _DONE_OUTSIDE = {
 _TOKEN_USER = "mcp_asgi_token_user=1"
 
 
-class _Request(WSGIRequest):
+class _ViewRequest(WSGIRequest):
     _dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for the token.
     mcp_chain: list[Any]
     mcp_sub: SubRequest
@@ -93,7 +93,7 @@ class _Request(WSGIRequest):
         return self.mcp_match
 
 
-class _Handler(BaseHandler):
+class _ViewHandler(BaseHandler):
     """Unlike the handlers of servers, it sends no `request_started`, which closes connections."""
 
     def adapt_method_mode(self, *args: Any, **kwargs: Any) -> Any:
@@ -151,13 +151,13 @@ def _keep_user(request: Any) -> None:
 
 
 @cache
-def _handler(middleware: tuple[str, ...]) -> _Handler:
-    handler = _Handler()
+def _handler(middleware: tuple[str, ...]) -> _ViewHandler:
+    handler = _ViewHandler()
     handler.load_middleware(is_async=False)
     return handler
 
 
-def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Request:
+def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _ViewRequest:
     outer = caller.request
     environ = sub.environ(outer.META)
     if isinstance(chain[0].pattern, LocalePrefixPattern):
@@ -167,7 +167,7 @@ def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _Reques
     if caller.given_user is not None:
         # Without a cookie, a page cache that varies on cookies takes this user for anonymous.
         environ["HTTP_COOKIE"] = "; ".join(filter(None, (environ.get("HTTP_COOKIE"), _TOKEN_USER)))
-    request: Any = _Request(environ)
+    request: Any = _ViewRequest(environ)
     request.mcp_chain, request.mcp_sub = chain, sub
     for name in ("user", "auser", "session", "_messages", "urlconf"):
         if hasattr(outer, name):
@@ -196,7 +196,7 @@ def send(chain: list[Any], sub: SubRequest) -> None:
             translation.activate(language)
 
 
-def _read(request: _Request, response: Any, sub: SubRequest) -> None:
+def _read(request: _ViewRequest, response: Any, sub: SubRequest) -> None:
     result = sub.response
     result.start(response.status_code, response.items())
     result.user = getattr(request, "user", None)

@@ -27,7 +27,7 @@ STATE = "mcp_asgi.subrequest"  # A key of the environ, which no client can set.
 PREFIXES = "mcp_asgi.prefixes"  # A key of `app.extensions`.
 
 
-class Target(NamedTuple):
+class ExposedRule(NamedTuple):
     """The route that was exposed."""
 
     endpoint: str
@@ -35,11 +35,11 @@ class Target(NamedTuple):
 
 
 @dataclass(slots=True)
-class RequestState:
+class HookState:
     """What the hooks share with the sender. A preflight has no `sub`."""
 
     sub: SubRequest | None = None
-    target: Target | None = None
+    target: ExposedRule | None = None
     session: Any = None  # The caller's, if the view is to share it.
     csrf_field: str | None = None  # A key that we have added to the session.
     arrived_at: str | None = None  # The path, after the app's middleware.
@@ -87,7 +87,7 @@ def _start(app: Flask, **_: Any) -> None:
         _add_csrf_token(app, state)
 
 
-def _add_csrf_token(app: Flask, state: RequestState) -> None:
+def _add_csrf_token(app: Flask, state: HookState) -> None:
     """Give Flask-WTF's CSRFProtect a real token. The endpoint has checked the Origin."""
     from flask_wtf.csrf import generate_csrf
 
@@ -101,14 +101,14 @@ def _add_csrf_token(app: Flask, state: RequestState) -> None:
         request.environ["HTTP_REFERER"] = request.host_url
 
 
-def forget_csrf_token(state: RequestState) -> None:
+def forget_csrf_token(state: HookState) -> None:
     if state.session is not None and state.csrf_field is not None:
         was_modified = state.session.modified
         state.session.pop(state.csrf_field, None)
         state.session.modified = was_modified
 
 
-def _view_args(target: Target) -> Json | None:
+def _view_args(target: ExposedRule) -> Json | None:
     rule = request.url_rule
     return request.view_args if rule and (rule.endpoint, rule.rule) == target else None
 

@@ -15,8 +15,8 @@ from mcp_asgi_flask.caller import FlaskCaller
 from mcp_asgi_flask.exposing.hooks import (
     PREFIXES,
     STATE,
-    RequestState,
-    Target,
+    ExposedRule,
+    HookState,
     forget_csrf_token,
     keep_hook_last,
 )
@@ -24,7 +24,7 @@ from mcp_asgi_flask.failures import Wrapped
 from mcp_asgi_flask.orm import inner_app_context
 
 
-def send(target: Target, sub: SubRequest) -> None:
+def send(target: ExposedRule, sub: SubRequest) -> None:
     caller = sub.caller(FlaskCaller)
     app, outer = caller.app, caller.request
     if PREFIXES not in app.extensions:  # Without the hooks, nothing would check the route.
@@ -36,7 +36,7 @@ def send(target: Target, sub: SubRequest) -> None:
             environ = _before_middleware(app, outer.environ, environ)
     # With `act_as=` the view has a session of its own, as the client's may be another user's.
     session = None if caller.has_app_credentials else caller.session
-    state = environ[STATE] = RequestState(sub, target, session)
+    state = environ[STATE] = HookState(sub, target, session)
     try:
         with inner_app_context(app) as context:
             own = context.g
@@ -60,7 +60,7 @@ def send(target: Target, sub: SubRequest) -> None:
         raise state.refusal
 
 
-def _match(caller: FlaskCaller, target: Target, sub: SubRequest) -> Json | None:
+def _match(caller: FlaskCaller, target: ExposedRule, sub: SubRequest) -> Json | None:
     adapter: Any = caller.app.create_url_adapter(caller.request)
     with suppress(HTTPException):
         rule, values = adapter.match(sub.path, sub.method, return_rule=True)
@@ -116,7 +116,7 @@ def _before_middleware(app: Flask, outer: Json, environ: Json) -> Json:
         }
 
     def arrives(at: int) -> bool:
-        state = RequestState()
+        state = HookState()
         preflight = environ | {"REQUEST_METHOD": "OPTIONS", "PATH_INFO": outer["PATH_INFO"]}
         preflight |= {"CONTENT_LENGTH": "", "QUERY_STRING": "", "wsgi.input": io.BytesIO()}
         with app.app_context():

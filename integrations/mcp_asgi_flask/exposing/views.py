@@ -61,7 +61,7 @@ def _operations(app: Flask, view: View) -> Iterator[Operation]:
                     method,
                     path,
                     segments,
-                    partial(send, hooks.Target(rule.endpoint, rule.rule)),
+                    partial(send, hooks.ExposedRule(rule.endpoint, rule.rule)),
                     description=doc_of(getattr(cls, method.lower(), None), cls or function),
                     site=app,
                     login_problem=_login_problem(function)

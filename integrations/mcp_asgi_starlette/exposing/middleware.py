@@ -13,23 +13,23 @@ from starlette.routing import Router
 from mcp_asgi.expose import SubRequest, WrongUser
 from mcp_asgi.host import AsgiApp, Json, Receive, Scope, Send, is_logged_in
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exposing.routes import Chain, Target, path_part, resolve
+from mcp_asgi_starlette.exposing.routes import Chain, ExposedRoute, path_part, resolve
 
 STATE = "mcp_asgi.subrequest"  # A key of the scope.
 _SESSIONS = "SessionMiddleware"  # By name, because other packages have one that works alike.
 
 
 @dataclass(slots=True)
-class RequestState:
+class MiddlewareState:
     """What the middleware shares with the sender."""
 
     sub: SubRequest
     caller: StarletteCaller
     app: Starlette
-    targets: dict[Starlette, Target]  # What each app on the way has yet to be checked for.
+    targets: dict[Starlette, ExposedRoute]  # What each app on the way has yet to be checked for.
     refusal: Exception | None = None  # Why the view was not run.
 
-    def check_route(self, app: Starlette, target: Target, scope: Scope) -> None:
+    def check_route(self, app: Starlette, target: ExposedRoute, scope: Scope) -> None:
         def parameters() -> Json | None:
             found = resolve(app.routes, dict(scope))
             return found[1] if found and found[0] == target else None
@@ -67,7 +67,7 @@ class CheckRequest:
                 return Response(status_code=404)(scope, receive, send)
         return self.app(scope, receive, send)
 
-    def _check(self, state: RequestState, target: Target, scope: Scope) -> None:
+    def _check(self, state: MiddlewareState, target: ExposedRoute, scope: Scope) -> None:
         state.check_route(self._owner, target, scope)
         if state.app is self._owner:
             _restore(state.caller, self._owner, scope)
@@ -87,7 +87,7 @@ def _restore(caller: StarletteCaller, app: Starlette, scope: Scope) -> None:
         scope["user"], scope["auth"] = outer["user"], outer["auth"]
 
 
-def install(app: Starlette, chain: Chain) -> dict[Starlette, Target]:
+def install(app: Starlette, chain: Chain) -> dict[Starlette, ExposedRoute]:
     """Add the middleware to each app on the way to a route. Return what each must route to."""
     targets = {app: _target(chain)}
     for depth, mount in enumerate(chain[:-1], 1):
@@ -127,7 +127,7 @@ def _add_to(app: Starlette) -> None:
     app.user_middleware.append(Middleware(CheckRequest, app))
 
 
-def _target(chain: Chain) -> Target:
+def _target(chain: Chain) -> ExposedRoute:
     return chain[-1].endpoint, "".join(map(path_part, chain))
 
 

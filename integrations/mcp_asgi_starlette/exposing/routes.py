@@ -9,7 +9,7 @@ from starlette.routing import Match
 from mcp_asgi.host import Json, Scope
 
 Chain = tuple[Any, ...]  # A route, after the mounts that lead to it.
-Target = tuple[Any, str]  # An endpoint and its path.
+ExposedRoute = tuple[Any, str]  # An endpoint and its path.
 
 
 def flatten(routes: Sequence[Any]) -> Sequence[Any]:
@@ -33,7 +33,9 @@ def path_part(route: Any) -> str:
     return path.removesuffix("/{path}") if hasattr(route, "routes") else path
 
 
-def resolve(routes: Sequence[Any], scope: Scope, path: str = "") -> tuple[Target, Json] | None:
+def resolve(
+    routes: Sequence[Any], scope: Scope, path: str = ""
+) -> tuple[ExposedRoute, Json] | None:
     """Choose a route as the router will. Return its endpoint and path, and the parameters."""
     for route in routes:
         match, child = route.matches(scope)

@@ -9,15 +9,15 @@ from starlette.routing import Match
 
 from mcp_asgi import ConfigurationError
 from mcp_asgi.expose import SubRequest, is_forwarded
-from mcp_asgi.host import Json, Scope, get_logger
+from mcp_asgi.host import PRINCIPAL, Json, Scope, get_logger
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.exposing.middleware import STATE, RequestState
-from mcp_asgi_starlette.exposing.routes import Target, flatten
+from mcp_asgi_starlette.exposing.middleware import STATE, MiddlewareState
+from mcp_asgi_starlette.exposing.routes import ExposedRoute, flatten
 
 logger = get_logger()
 
 _CONNECTION = ("type", "asgi", "http_version", "scheme", "server", "client")
-_IDENTITY = ("session", "user", "auth")
+_IDENTITY = ("session", "user", "auth", PRINCIPAL)
 
 
 def _scope(app: Starlette, caller: StarletteCaller, sub: SubRequest) -> Scope:
@@ -64,10 +64,10 @@ def _root(app: Starlette, outer: Scope) -> tuple[str, Json]:
     return scope["root_path"], outside
 
 
-async def send(app: Starlette, targets: dict[Starlette, Target], sub: SubRequest) -> None:
+async def send(app: Starlette, targets: dict[Starlette, ExposedRoute], sub: SubRequest) -> None:
     caller = sub.caller(StarletteCaller)
     scope, channel = _scope(app, caller, sub), _AsgiChannel(sub)
-    state = RequestState(sub, caller, app, dict(targets))
+    state = MiddlewareState(sub, caller, app, dict(targets))
     state.check_route(app, targets[app], scope)
     scope[STATE] = state
     async with caller.second_request():
