@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, TypedDict
 
 from mcp_asgi.handlers.guards import Guard
@@ -151,6 +152,7 @@ class Mount:
             raise
 
 
+@lru_cache(256)
 def base_path(path: str, route: str) -> str:
     path = path.rstrip("/")
     path = path.removesuffix("/" + route) if route else path
