@@ -54,11 +54,9 @@ class Endpoint(Mount):
 
     async def log_in(self, exchange: Exchange) -> Reply | None:
         """Answer a public route or a bad token. Return None if the request may go on."""
-        route = self._extension_routes.get(exchange.route)
+        if (route := self._extension_routes.get(exchange.route)) and route.public:
+            return await self._serve_public_route(route, exchange)
         try:
-            if route is not None and route.public:
-                reply = await self._serve_route(route, exchange)
-                return replace(reply, headers=reply.headers | exchange.cors)
             if self.login is not None:
                 await self.login.log_in(exchange)
         except Exception as problem:
@@ -114,6 +112,14 @@ class Endpoint(Mount):
         finally:
             caller.output = NO_OUTPUT  # This breaks a cycle, so that the request is freed at once.
         return exchange.set_reply(reply)
+
+    async def _serve_public_route(self, route: Route, exchange: Exchange) -> Reply:
+        try:
+            reply = await self._serve_route(route, exchange)
+        except Exception as problem:
+            error = await explain(exchange.caller, problem, f"the route {route.name}")
+            return await self.refuse(exchange, error)
+        return replace(reply, headers=reply.headers | exchange.cors)
 
     async def _serve_route(self, route: Route, exchange: Exchange) -> Reply:
         if exchange.method not in route.methods:

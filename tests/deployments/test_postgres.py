@@ -31,7 +31,7 @@ def open_stream(wire):
 
 @pytest.mark.parametrize("host", mainly(DJANGO, "django-fast"))
 def test_streams_hold_no_connection_and_failed_tools_leave_nothing(postgres, host):
-    server = "gevent" if host == "django-wsgi" else None
+    server = "gevent" if host in ("django-wsgi", "django-stock") else None
     with Site(host, server, SITE_POSTGRES=str(postgres.info.port)) as site:
         wires = [site.wire(ERAS[number % 3], "bob") for number in range(30)]
         with ThreadPoolExecutor(8) as pool:

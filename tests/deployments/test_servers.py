@@ -33,10 +33,9 @@ def hold_stream(wire):
     ("host", "server"),
     [
         ("starlette", "uvicorn"),
-        extra("django-asgi", "uvicorn"),
         ("django-fast", "uvicorn"),
         extra("asgi", "granian"),
-        extra("django-asgi", "granian"),
+        extra("django-fast", "granian"),
         extra("asgi", "gunicorn-asgi"),
         extra("flask", "gthread"),
         ("django-wsgi", "gevent"),

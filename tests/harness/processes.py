@@ -34,6 +34,7 @@ _COMMANDS = {
     "uvicorn": "uvicorn --port {port} --no-access-log {app}",
     "granian": "granian --interface asgi --port {port} {app}",
     "granian-wsgi": "granian --interface wsgi --blocking-threads 4 --port {port} {app}",
+    "granian-wsgi-64": "granian --interface wsgi --blocking-threads 64 --port {port} {app}",
     "gthread": _GUNICORN + " --threads 32",
     "gthread-4": _GUNICORN + " --threads 4",
     "sync": _GUNICORN,

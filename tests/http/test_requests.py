@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from tests.harness.processes import eventually
-from tests.harness.sites import DJANGO, FRAMEWORKS, HOSTS, PROGRESS, UNWRAPPED, tag
+from tests.harness.sites import DJANGO, FRAMEWORKS, HOSTS, PROGRESS, UNWRAPPED, WRAPPED, tag
 from tests.harness.wire import HEADERS, META, MODERN, RpcError
 
 OLD = "2025-11-25"
@@ -324,6 +324,7 @@ def test_rate_limit(site):
     assert other.value("add", a=1) == 2
 
 
+@pytest.mark.hosts(*WRAPPED)  # It waits for progress to know that the calls have started.
 def test_calls_in_flight_are_capped(site):
     gate, wire = tag(), site.wire(path="/strict")
     call = {"name": "gated_async", "arguments": {"gate": gate}, "_meta": PROGRESS}

@@ -85,7 +85,7 @@ def test_blocks_that_an_older_client_does_not_know(site):
     assert kinds("sse") == ["resource", "text"]
 
 
-@pytest.mark.logs("pydantic_core.", "UnicodeEncodeError", "NaN or infinity")
+@pytest.mark.logs("pydantic_core.", "UnicodeEncodeError", "NaN or infinity", "DecodeError")
 def test_what_json_cannot_carry(site, era):
     wire = site.wire(era)
     for kind in ("object", "surrogate", "nested surrogate", "bytes"):

@@ -104,7 +104,8 @@ class ParitySite(Site):
         *FRAMEWORKS,
         extra("flask gevent"),
         extra("django-wsgi gevent"),
-        extra("django-wsgi granian-wsgi"),
+        # granian shows no socket, so each closed stream keeps its thread for two heartbeats.
+        extra("django-wsgi granian-wsgi-64"),
     ],
 )
 def running(request, postgres):

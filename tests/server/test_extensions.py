@@ -186,6 +186,17 @@ def test_each_message_of_a_batch_has_its_own_parameters(asgi_url):
     assert [reply["result"]["next"] for reply in replies] == [2, 6]
 
 
+def test_a_public_route_that_crashes_is_logged_by_its_name(caplog):
+    class Broken(Extension):
+        def routes(self):
+            return [Route("broken", "/broken", lambda request, body: 1 / 0, public=True)]
+
+    Broken().install(mcp := Server("a"))
+    with on_wsgi(mcp) as worker:
+        assert httpx.get(worker.url + "/mcp/broken").status_code == 500
+    assert "'the route broken' failed" in caplog.text
+
+
 def test_mistakes_are_named():
     class Thief(Extension):
         def methods(self):
