@@ -237,7 +237,12 @@ def test_side_files_that_another_program_made_anew_are_noticed(start, path):
     damage(path, "wal+shm", "deleted")
     with closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("INSERT INTO records VALUES ('k', 'a', 0, '')")
-        assert_in_touch([worker, start()], cursor)
+        # A newcomer finds nothing wrong. What it writes before the old worker notices is discarded
+        # with the files, so the order is fixed here.
+        newcomer = start()
+        newcomer.get("k")
+        worker.get("k")
+        assert_in_touch([worker, newcomer], cursor)
 
 
 @pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
