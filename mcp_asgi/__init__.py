@@ -6,6 +6,7 @@ from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Confirm, Root, Sample
 from mcp_asgi.handlers.schemas import mcp_header
+from mcp_asgi.handlers.uploads import Upload
 from mcp_asgi.http.asgi import asgi_app
 from mcp_asgi.http.bare import Request
 from mcp_asgi.http.wsgi import wsgi_app
@@ -14,6 +15,7 @@ from mcp_asgi.protocol.content import (
     Audio,
     Contents,
     EmbeddedResource,
+    File,
     Icon,
     Image,
     Message,
@@ -49,6 +51,7 @@ __all__ = [
     "Declined",
     "EmbeddedResource",
     "Extension",
+    "File",
     "Icon",
     "Image",
     "McpError",
@@ -64,6 +67,7 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "Transport",
+    "Upload",
     "asgi_app",
     "mcp_header",
     "serve",

@@ -1,7 +1,10 @@
 """What handlers return, when a plain value is not enough."""
 
+import mimetypes
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 from typing import Any, Literal
+from urllib.parse import quote
 
 from msgspec import Struct, field
 
@@ -90,6 +93,24 @@ class EmbeddedResource(Content, frozen=True, tag="resource"):
     resource: Contents
 
 
+class File(Content, frozen=True, tag="file"):
+    """A file with its name. Its type is guessed from the name, unless `mime_type` is given."""
+
+    name: str
+    data: bytes | str
+    mime_type: str | None = None
+
+    def embedded(self) -> EmbeddedResource:
+        """MCP has no block for files, so one travels as a resource whose URI ends in its name."""
+        name = file_name(self.name)
+        uri, mime_type = "file:///" + quote(name), self.mime_type or guess_type(name)
+        if isinstance(self.data, str):
+            contents = Contents(uri, text=self.data, mime_type=mime_type)
+        else:
+            contents = Contents(uri, blob=self.data, mime_type=mime_type)
+        return EmbeddedResource(contents, annotations=self.annotations, meta=self.meta)
+
+
 class Message(_Wire, frozen=True):
     """One turn of a prompt."""
 
@@ -112,9 +133,22 @@ def block(content: Content | str, version: str) -> Content:
         return Text(f"{content.name}: {content.uri}")
     if isinstance(content, Audio) and version < versions.AUDIO:
         return EmbeddedResource(Contents("audio:", blob=content.data, mime_type=content.mime_type))
+    if isinstance(content, File):
+        return content.embedded()
     if isinstance(content, Content):
         return content
     # Take strings and lazy strings only, because the text of another object may hold secrets.
     if not hasattr(content, "splitlines"):
         raise TypeError(f"Content is text or a block such as Image, not {type(content).__name__}.")
     return Text(str(content))
+
+
+def file_name(given: str) -> str:
+    """Return a name that is safe to join to a folder, on any system."""
+    # A Windows path takes both kinds of slash as separators, and drops a drive.
+    name = PureWindowsPath("".join(filter(str.isprintable, given))).name
+    return name if name.strip(". ") else "file"
+
+
+def guess_type(name: str) -> str:
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"
