@@ -57,10 +57,23 @@ from mcp_asgi.stdio.commands import (
     try_principal,
 )
 from mcp_asgi.stdio.pipes import take_over
+from mcp_asgi.store.base import (
+    PURGE_ROWS,
+    READ_COLUMNS,
+    Record,
+    Store,
+    as_row,
+    from_row,
+    row_id,
+    unavailable_on,
+)
+from mcp_asgi.store.choice import file_store
 
 __all__ = [
     "METHODS",
     "PRINCIPAL",
+    "PURGE_ROWS",
+    "READ_COLUMNS",
     "WRAPPER",
     "AnyServer",
     "AsgiApp",
@@ -85,6 +98,7 @@ __all__ = [
     "Passed",
     "Principal",
     "Receive",
+    "Record",
     "Replaced",
     "Reply",
     "RequestOpener",
@@ -94,6 +108,7 @@ __all__ = [
     "Send",
     "Signal",
     "StartResponse",
+    "Store",
     "StreamBody",
     "TooLarge",
     "Unexpected",
@@ -102,6 +117,7 @@ __all__ = [
     "WsgiApp",
     "WsgiExchange",
     "WsgiOpener",
+    "as_row",
     "before_guards",
     "call_wrapped",
     "choose_server",
@@ -109,6 +125,8 @@ __all__ = [
     "decorate",
     "exceeds",
     "explain",
+    "file_store",
+    "from_row",
     "get_logger",
     "guarded_reply",
     "handle",
@@ -123,6 +141,7 @@ __all__ = [
     "principal_from_options",
     "read_body",
     "require_passed",
+    "row_id",
     "run_blocking",
     "send_whole",
     "split_path",
@@ -131,4 +150,5 @@ __all__ = [
     "take_over",
     "timers",
     "try_principal",
+    "unavailable_on",
 ]

@@ -22,6 +22,7 @@ from mcp_asgi.host import (
 from mcp_asgi_django import rest
 from mcp_asgi_django.checks import middleware_like, with_checks
 from mcp_asgi_django.exchange import DjangoExchange, finish_at_close, respond, respond_to_failure
+from mcp_asgi_django.store import DjangoStore
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
 
@@ -34,6 +35,7 @@ def mcp_urls(
     `auth` is a view decorator, a REST framework class, `OAuth`, a list of those, or None.
     """
     endpoint = Endpoint(server, path, auth, options)
+    endpoint.server.store.default = DjangoStore
     login_checks = _login_middleware()
 
     def inner(request: Any, **path_params: Any) -> HttpResponseBase:

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any, Unpack, cast
 from urllib.parse import urlsplit
 
@@ -22,6 +24,7 @@ from mcp_asgi.host import (
     WsgiExchange,
     before_guards,
     decorate,
+    file_store,
     guarded_reply,
     handle,
     run_blocking,
@@ -77,12 +80,13 @@ def mount(
             raise ConfigurationError(f"There is a route named {name!r} already. Pass name=.")
         app.add_url_rule(each, name, view_for(route), methods=METHODS)
     if isinstance(app, Blueprint):
-        app.record(lambda state: _install(cast(Flask, state.app)))
+        app.record(lambda state: _install(cast(Flask, state.app), endpoint))
     else:
-        _install(app)
+        _install(app, endpoint)
 
 
-def _install(app: Flask) -> None:
+def _install(app: Flask, endpoint: Endpoint) -> None:
+    endpoint.server.store.default = partial(file_store, Path(app.instance_path, "mcp-asgi"))
     if not app.extensions.setdefault("mcp_asgi", False):
         app.extensions["mcp_asgi"] = True
         # Our hooks run first and last, so that they are around the app's own guards.

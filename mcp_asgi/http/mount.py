@@ -28,7 +28,7 @@ class MountOptions(TypedDict, total=False):
         name: The route's name. By default it is made from the path: "mcp" for "/mcp".
         allowed_origins: Web pages on these origins may call, as in "https://app.example".
         identify: A function from the request to the user, or to their id, for home-made logins.
-        max_body_size: In bytes. The default is 4 MiB.
+        max_body_size: In bytes. The default is 16 MiB.
         rate_limit: Requests per caller, as in "600/minute".
         min_version: The oldest protocol version to serve.
         legacy_sse: False turns off the HTTP+SSE transport.
@@ -96,7 +96,7 @@ class Mount:
         if oldest not in VERSIONS:
             raise ConfigurationError(f"min_version= must be one of {', '.join(VERSIONS)}.")
         self.versions = tuple(version for version in VERSIONS if version >= oldest)
-        self.max_body_size = options.get("max_body_size", 4 * 2**20)
+        self.max_body_size = options.get("max_body_size", 16 * 2**20)
         self._legacy_sse = options.get("legacy_sse", True) and oldest < STATELESS
         self._origins = origins.checked(options.get("allowed_origins", ()))
         self._identify = options.get("identify")

@@ -22,6 +22,7 @@ from mcp_asgi.server import placement
 from mcp_asgi.server.state import ServerState
 from mcp_asgi.server.upstreams import ForeignServer, Includable, UpstreamOptions
 from mcp_asgi.server.watchdog import Watchdog
+from mcp_asgi.store.choice import StoreChoice
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +33,8 @@ class Server:
     Args:
         name: Shown to clients. It also keeps servers that share a backplane apart.
         backplane: A Redis URL, for several machines. None is a private SQLite file.
+        store: A SQLAlchemy engine or URL, for logins, tasks and audit records. None is the site's
+            database on Django, and elsewhere a private SQLite file.
         secret: Signs the state of questions. By default, the host's secret key is used.
         timeout: Seconds after which a handler is cancelled.
         question_timeout: Seconds that a client has to answer a question.
@@ -56,6 +59,7 @@ class Server:
         website_url: str | None = None,
         icons: Sequence[Icon] | None = None,
         backplane: str | None = None,
+        store: object = None,
         secret: str | bytes | None = None,
         timeout: float | None = None,
         question_timeout: float = 600,
@@ -80,6 +84,7 @@ class Server:
             instructions=instructions,
             backplane=backplane,
             hub=Hub(open_backplane(backplane, name, project)),
+            store=StoreChoice(store),
             secret=secret,
             timeout=timeout,
             question_timeout=question_timeout,

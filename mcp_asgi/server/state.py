@@ -20,6 +20,7 @@ from mcp_asgi.server.catalog import Catalog
 from mcp_asgi.server.routes import Route
 from mcp_asgi.server.sources import Inclusion
 from mcp_asgi.server.watchdog import Watchdog
+from mcp_asgi.store.choice import StoreChoice
 
 CHANGE_SECONDS = 300
 
@@ -29,6 +30,7 @@ class ServerState(ServerSettings):
     info: Json
     instructions: str | None
     backplane: str | None
+    store: StoreChoice
     timeout: float | None
     page_size: int
     list_hints: Json

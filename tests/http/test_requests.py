@@ -196,7 +196,7 @@ def test_a_disconnect_in_mid_body(site):
 
 @pytest.mark.contract
 def test_large_bodies(site):
-    large = "x" * (4 * 2**20 - 1000)
+    large = "x" * (16 * 2**20 - 1000)
     assert site.wire().value("echo", text=large) == large
     assert added(post(site, BODY.ljust(1000), "/strict"))
     for body in (BODY.ljust(1001), iter([BODY, b" " * 1000])):
@@ -207,7 +207,7 @@ def test_large_bodies(site):
 # Django's own ASGI handler stores every body before any view runs.
 @pytest.mark.hosts(*[host for host in HOSTS if host != "django-asgi"])
 def test_a_body_over_the_limit_is_not_read(site):
-    with raw(site, "/open", 4 * 2**20 + 1, b"{") as connection:
+    with raw(site, "/open", 16 * 2**20 + 1, b"{") as connection:
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 

@@ -1,0 +1,1 @@
+"""What must outlast a restart: grants, tokens, tasks and audit records."""
