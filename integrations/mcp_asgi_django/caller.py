@@ -18,7 +18,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from mcp_asgi import McpError, NotFound, ToolError
 from mcp_asgi.host import Caller, Handler, Job, Json, Passed, decorate, require_passed
 from mcp_asgi_django import orm, rest
-from mcp_asgi_django.users import set_user
+from mcp_asgi_django.users import load_by_key, set_user
 
 T = TypeVar("T")
 
@@ -42,6 +42,13 @@ class DjangoCaller(Caller):
     def log_in(self, user: Any) -> None:
         set_user(self.request, user)
         self.given_user = user
+
+    async def load_user(self, user_id: str) -> Any:
+        return load_by_key(user_id)
+
+    @property
+    def is_debug(self) -> bool:
+        return bool(settings.DEBUG)
 
     def set_headers(self, headers: Mapping[str, str | None]) -> None:
         for name, value in headers.items():

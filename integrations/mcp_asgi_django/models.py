@@ -1,5 +1,6 @@
 """The store's table, in the site's own database."""
 
+import json
 from typing import ClassVar
 
 from django.db import models
@@ -34,6 +35,10 @@ class Connection(Record):
     class Meta:
         proxy = True
         default_permissions = ("view", "delete")
+
+    def __str__(self) -> str:
+        access = json.loads(self.data)["access"]
+        return f"{access['client_name']} of {access['user_name']}"
 
 
 class Activity(Record):

@@ -8,7 +8,6 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
-from django.contrib.auth import get_user_model
 from django.contrib.sessions.backends.base import SessionBase
 from django.contrib.sessions.backends.signed_cookies import SessionStore
 from django.core import signals
@@ -31,6 +30,7 @@ from mcp_asgi.host import (
 )
 from mcp_asgi_django import failures
 from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
+from mcp_asgi_django.users import load_by_key
 
 
 class DjangoOpener(WsgiOpener):
@@ -66,10 +66,6 @@ class DjangoOpener(WsgiOpener):
         with closing(self._handler.get_response(request)) as response:
             body = getattr(response, "content", b"")
             return HostResponse(response.status_code, list(response.items()), body)
-
-
-def _load_by_key(user_id: str) -> object:
-    return get_user_model()._default_manager.get(pk=user_id)
 
 
 def _default_host() -> str:
@@ -110,7 +106,7 @@ class _PrincipalRequest(WSGIRequest):
         user = None
         if (user_id := self.opened.principal.user_id) is not None:
             with suppress(ObjectDoesNotExist, ValidationError, ValueError):
-                user = (self.opened.load_user or _load_by_key)(user_id)
+                user = (self.opened.load_user or load_by_key)(user_id)
             user = self.opened.check_user(user)
         if user is None and apps.is_installed("django.contrib.auth"):
             from django.contrib.auth.models import AnonymousUser

@@ -137,7 +137,7 @@ def _run_and_close(work: Callable[[str], T], alias: str) -> T:
 
 def _delete(rows: Any) -> int:
     # One statement. `delete()` reads the rows first if the project has any `post_delete` receiver.
-    return int(rows._raw_delete(rows.db))
+    return rows._raw_delete(rows.db) or 0
 
 
 @cache

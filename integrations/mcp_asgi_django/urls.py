@@ -32,10 +32,12 @@ def mcp_urls(
 ) -> list[URLPattern]:
     """Return the URL patterns that serve MCP at `path`, which may have `<converters>`.
 
-    `auth` is a view decorator, a REST framework class, `OAuth`, a list of those, or None.
+    `auth` is a view decorator, a REST framework class, `SiteLogin`, `OAuth`, a list, or None.
     """
     endpoint = Endpoint(server, path, auth, options)
     endpoint.server.store.default = DjangoStore
+    if endpoint.audits or endpoint.has_site_login:
+        endpoint.server.store.open()  # This fails now if the app is not installed.
     login_checks = _login_middleware()
 
     def inner(request: Any, **path_params: Any) -> HttpResponseBase:
@@ -47,9 +49,9 @@ def mcp_urls(
         exchange.caller.path_params = {**exchange.caller.path_params, **path_params}
         return respond(exchange, handle(endpoint, exchange))
 
-    guarded = decorate(inner, rest.as_decorators(endpoint.guards))
-
     def view_for(route: str) -> Callable[..., HttpResponseBase]:
+        guarded = decorate(inner, rest.as_decorators(endpoint.guards_for(route)))
+
         def view(request: Any, **path_params: Any) -> HttpResponseBase:
             params = _all_params(request, path_params)
             exchange = request.mcp_exchange = DjangoExchange(request, route, params)

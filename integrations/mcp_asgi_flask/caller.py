@@ -48,6 +48,14 @@ class FlaskCaller(Caller):
     def log_in(self, user: Any) -> None:
         self.given_user = g.user = g._login_user = user
 
+    async def load_user(self, user_id: str) -> Any:
+        load = getattr(getattr(self.app, "login_manager", None), "user_callback", None)
+        return load(user_id) if load else await super().load_user(user_id)
+
+    @property
+    def is_debug(self) -> bool:
+        return self.app.debug
+
     def set_headers(self, headers: Mapping[str, str | None]) -> None:
         for name, value in headers.items():
             key = "HTTP_" + name.upper().replace("-", "_")

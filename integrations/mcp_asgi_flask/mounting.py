@@ -48,7 +48,7 @@ def mount(
 ) -> None:
     """Serve MCP at `path`, which may have `<converters>`.
 
-    `auth` is a view decorator, `OAuth`, a list of those, or None.
+    `auth` is a view decorator, `SiteLogin`, `OAuth`, a list of those, or None.
     """
     if not isinstance(app, Flask | Blueprint):
         raise ConfigurationError(f"mount() takes a Flask app or a blueprint first, not {app!r}.")
@@ -58,15 +58,15 @@ def mount(
         exchange = _current().environ[_EXCHANGE]
         return _respond(exchange, handle(endpoint, exchange))
 
-    guarded = decorate(inner, endpoint.guards)
-
     def view_for(route: str) -> Callable[..., Any]:
+        guarded = decorate(inner, endpoint.guards_for(route))
+
         def view(**path_params: Any) -> Any:
             if opened := opened_view(_current()):
                 return opened()
             exchange = _current().environ[_EXCHANGE]
             exchange.in_view = True
-            if endpoint.login is not None:
+            if exchange.caller.given_user is not None:
                 # A hook may have put the cookie's user in `g.user`, over the token's.
                 exchange.caller.log_in(exchange.caller.host_user)
             response = guarded_reply(endpoint, exchange, lambda: guarded(**path_params), _respond)
@@ -113,6 +113,10 @@ def _before() -> Response | None:
     exchange = current.environ[_EXCHANGE] = _Exchange(app, current, route, endpoint)
     reply = before_guards(endpoint, exchange)
     exchange.in_view = reply is not None
+    if reply is None and endpoint.is_page(route):
+        exchange.in_view = True  # A hook's refusal is for the browser, and needs no translation.
+        current.max_content_length = endpoint.max_body_size
+        current.get_data()  # Else a hook that reads the form would use the body up.
     return _respond(exchange, reply) if reply else None
 
 

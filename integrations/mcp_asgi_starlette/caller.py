@@ -41,6 +41,10 @@ class StarletteCaller(Caller):
         # Not the token's scopes: a user can consent to "admin" without being one.
         self.request.scope["auth"] = AuthCredentials(["authenticated"])
 
+    @property
+    def is_debug(self) -> bool:
+        return bool(getattr(self.request.scope.get("app"), "debug", False))
+
     def set_headers(self, headers: Mapping[str, str | None]) -> None:
         scope = self.request.scope
         kept = [pair for pair in scope["headers"] if pair[0].decode("latin-1") not in headers]

@@ -25,6 +25,18 @@ class Dependencies:
         self.stack = AsyncExitStack()
         self._cache: dict[Any, Any] = {}
 
+    @classmethod
+    def before_route(cls, request: Request) -> "Dependencies":
+        """For what runs before FastAPI has made the response that dependencies add headers to."""
+        response = Response()
+        del response.headers["content-length"]
+        return cls(request, response, BackgroundTasks())
+
+    def take_over(self, earlier: "Dependencies") -> None:
+        """Share what was solved before the route."""
+        self.stack, self._cache = earlier.stack, earlier._cache
+        self.tasks.tasks += earlier.tasks.tasks
+
     async def solve(self, route: Any) -> Json:
         """Solve dependencies that stay open until the view ends."""
         return await self._solve(route, self.stack, self._cache)

@@ -119,7 +119,9 @@ async def guarded_response(
         outcome = problem
         if exchange.reached:
             await exchange.fail(problem)
-    if not exchange.reached:
+        elif endpoint.is_page(exchange.route):
+            raise
+    if not exchange.reached and not endpoint.is_page(exchange.route):
         return ReplyResponse(exchange, await endpoint.refuse(exchange, outcome))
     return outcome if exchange.caller.failure is None else failed_response(exchange)
 

@@ -39,20 +39,10 @@ T = TypeVar("T")
 
 def add_routes(router: Any, endpoint: Endpoint) -> None:
     """Add API routes, as only those get the dependencies of the app and of its routers."""
-    dependencies = [guard for guard in endpoint.guards if isinstance(guard, params.Depends)]
-    guarded = guarded_view(endpoint, [each for each in endpoint.guards if each not in dependencies])
-
-    async def view(mcp_request: Request, **found: Any) -> Any:
-        outcome = guarded(mcp_request)
-        return await outcome if inspect.isawaitable(outcome) else outcome
-
-    keyword = Parameter.KEYWORD_ONLY
-    guards = [Parameter(f"auth{n}", keyword, default=each) for n, each in enumerate(dependencies)]
-    declare(view, [Parameter("mcp_request", keyword, annotation=Request), *guards])
     for path, route, name in endpoint.routes():
         router.add_api_route(
             path,
-            view,
+            _view(endpoint, endpoint.guards_for(route)),
             methods=METHODS,
             name=name,
             operation_id=name,
@@ -60,6 +50,19 @@ def add_routes(router: Any, endpoint: Endpoint) -> None:
             response_model=None,
             route_class_override=_route_class(router.route_class, endpoint, route),
         )
+
+
+def _view(endpoint: Endpoint, guards: Sequence[Any]) -> Any:
+    dependencies = [guard for guard in guards if isinstance(guard, params.Depends)]
+    guarded = guarded_view(endpoint, [each for each in guards if each not in dependencies])
+
+    async def view(mcp_request: Request, **found: Any) -> Any:
+        outcome = guarded(mcp_request)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    keyword = Parameter.KEYWORD_ONLY
+    named = [Parameter(f"auth{n}", keyword, default=each) for n, each in enumerate(dependencies)]
+    return declare(view, [Parameter("mcp_request", keyword, annotation=Request), *named])
 
 
 def install_at_startup(router: APIRouter) -> None:
@@ -95,7 +98,13 @@ def _route_class(base: Any, endpoint: Endpoint, route: str) -> type:
             async def handler(request: Request) -> Response:
                 if opened_request(request.scope):
                     return await solving(request)  # type: ignore[no-any-return]
-                return await guarded_response(endpoint, solving, request)
+                if not endpoint.has_site_login:
+                    return await guarded_response(endpoint, solving, request)
+                # `load_user` runs before the route's dependencies, and shares its own with them.
+                dependencies = Dependencies.before_route(request)
+                exchange_of(request.scope).caller.dependencies = dependencies
+                async with Closing(dependencies.stack):
+                    return await guarded_response(endpoint, solving, request)
 
             return handler
 
@@ -121,6 +130,8 @@ def _solving_endpoint(route: Any, mounted: Endpoint) -> APIRoute:
         if opened := opened_request(request.scope):
             return await _serve_opened(opened, mounted, real, dependencies)
         caller = exchange_of(request.scope).caller
+        if caller.dependencies is not None:
+            dependencies.take_over(caller.dependencies)
         caller.dependencies, caller.mount = dependencies, real
         async with Closing(caller.dependencies.stack):
             if real.dependant.dependencies:
@@ -179,6 +190,11 @@ class FastApiCaller(StarletteCaller):
             await self._dependencies.solve(guard_route(guard))
         else:
             await super().check(guard, job)
+
+    async def solve_dependencies(self, handler: Handler) -> Json:
+        return (
+            await self._dependencies.solve(_handler_route(handler)) if handler.dependencies else {}
+        )
 
     def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         return self._with_dependencies(handler, work) if handler.dependencies else work({})

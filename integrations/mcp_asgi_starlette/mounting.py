@@ -44,12 +44,13 @@ def mount(
 ) -> None:
     """Serve MCP at `path`, which may have `{parameters}`.
 
-    `auth` is an endpoint decorator, FastAPI's `Depends`, `OAuth`, a list of those, or None.
+    `auth` is an endpoint decorator, FastAPI's `Depends`, `SiteLogin`, `OAuth`, a list, or None.
     """
     router = app.router if isinstance(app, Starlette) else app
     if not isinstance(router, Router):
         raise ConfigurationError(f"mount() takes an app or a router first, not {app!r}.")
     endpoint = Endpoint(server, path, auth, options)
+    endpoint.require_load_user()
     install(app)
     if hasattr(router, "add_api_route"):
         from mcp_asgi_starlette import fastapi
@@ -57,8 +58,8 @@ def mount(
         if app is router:
             fastapi.install_at_startup(cast(Any, router))
         return fastapi.add_routes(router, endpoint)
-    guarded = guarded_view(endpoint, endpoint.guards)
     for each, route, name in endpoint.routes():
+        guarded = guarded_view(endpoint, endpoint.guards_for(route))
         router.routes.append(
             Route(each, _App(endpoint, route, guarded), methods=METHODS, name=name)
         )

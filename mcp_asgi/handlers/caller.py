@@ -11,10 +11,12 @@ import msgspec
 from mcp_asgi.handlers import foreign
 from mcp_asgi.handlers.failures import Failure
 from mcp_asgi.handlers.handler import Handler
+from mcp_asgi.handlers.token import Token
 from mcp_asgi.protocol.errors import (
     ConfigurationError,
     McpError,
     NotFound,
+    Redirected,
     Refusal,
     ToolError,
 )
@@ -25,6 +27,7 @@ T = TypeVar("T")
 # Writes a call's response to its log or connection, or the given error in its place.
 Delivery = Callable[[McpError | None], Awaitable[None]]
 
+NO_USER_LOADER = "SiteLogin needs load_user= here, a function from a user's id to the user."
 _ID_NAMES = ("pk", "id", "sub", "identity", "user_id", "username", "email", "name")
 _PLAIN_IDS = (str, int, UUID, tuple)
 _PASSED_HEADERS = ("WWW-Authenticate", "Retry-After")
@@ -38,6 +41,9 @@ class Caller(AsyncBridge):
     path_params: Mapping[str, Any] = {}
     scopes: frozenset[str] = frozenset()
     client_id: str | None = None  # The OAuth client that the request's token was issued to.
+    token: Token | None = None
+    is_read_only = False  # Whether only the tools that are marked `read_only` may be used.
+    is_audited = False
     host_name: str | None = None  # The host that the request was sent to, with any port.
     mount_path: str | None = None  # The endpoint's path as this request reached it.
     mount_key = ""  # The mount as this request reached it, tenant included.
@@ -69,6 +75,15 @@ class Caller(AsyncBridge):
     def log_in(self, user: Any) -> None:
         """Make `user` this request's user, for the host's own guards too."""
         self.given_user = user
+
+    async def load_user(self, user_id: str) -> Any:
+        """Find a user by id, as the host's own login would."""
+        raise ConfigurationError(NO_USER_LOADER)
+
+    @property
+    def is_debug(self) -> bool:
+        """Whether the app runs in its debug mode."""
+        return False
 
     def set_headers(self, headers: Mapping[str, str | None]) -> None:
         """Change the host's request's headers. Names are in lower case, and None removes one."""
@@ -108,10 +123,14 @@ class Caller(AsyncBridge):
     def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         """Run one handler as the host would run a view. `work` takes injected dependencies."""
         if handler.dependencies:
-            raise ConfigurationError(
-                f"{handler.name} has FastAPI dependencies, which run only in a FastAPI app."
-            )
+            raise _needs_fastapi(handler)
         return work({})
+
+    async def solve_dependencies(self, handler: Handler) -> Json:
+        """Return a function's injected dependencies, which stay open until the view ends."""
+        if handler.dependencies:
+            raise _needs_fastapi(handler)
+        return {}
 
     def is_response(self, value: object, handler: Handler) -> bool:
         """Whether a handler's return value is the host's response, and not data."""
@@ -133,7 +152,7 @@ class Caller(AsyncBridge):
         return own if identified is None or is_logged_in(own) else identified
 
     def identify_as(self, user: Any) -> None:
-        self._identified = user
+        self._identified, self._identity = user, None
 
     def act_as(self, headers: Mapping[str, str]) -> None:
         """Replace the client's credentials by these, so that the app's auth sees only one user."""
@@ -176,6 +195,15 @@ class Caller(AsyncBridge):
             return "sha256:" + _digest(name)[:12]
         return name or None
 
+    def display_name(self) -> str | None:
+        """What the user knows themselves as, for a page."""
+        user = self.user
+        if callable(getattr(user, "get_username", None)):
+            return str(user.get_username())
+        get = user.get if isinstance(user, Mapping) else lambda name: getattr(user, name, None)
+        names = (value for value in map(get, ("username", "email", "name")) if value)
+        return next(map(str, names), None) or self.log_name()
+
     def http_error(self, status: int, detail: object, headers: Mapping[str, str]) -> McpError:
         """Translate an HTTP status with which the host ended the request."""
         text = readable(detail)
@@ -183,8 +211,8 @@ class Caller(AsyncBridge):
         user = self.user
         known = self.passed_guard or (None if user is None else is_logged_in(user))
         if 300 <= status < 400:
-            status, text = (403 if known else 401), ""
-        elif status == 403 and known is False:
+            return Redirected(403 if known else 401)
+        if status == 403 and known is False:
             status, text = 401, ""
         passed = {name: headers[name] for name in _PASSED_HEADERS if name in headers}
         if status == 401:
@@ -241,6 +269,12 @@ class Caller(AsyncBridge):
         deliveries, self.deliveries = self.deliveries, ()
         for deliver in deliveries:
             await deliver(error or self._late_error)
+
+
+def _needs_fastapi(handler: Handler) -> ConfigurationError:
+    return ConfigurationError(
+        f"{handler.name} has FastAPI dependencies, which run only in a FastAPI app."
+    )
 
 
 def is_logged_in(user: Any) -> bool:

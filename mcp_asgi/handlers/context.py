@@ -14,6 +14,7 @@ from mcp_asgi.handlers import output
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Question, Root, Sample
+from mcp_asgi.handlers.token import Token
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Message
 from mcp_asgi.protocol.errors import ConfigurationError
@@ -60,6 +61,11 @@ class Context(Generic[User]):
     def scopes(self) -> frozenset[str]:
         """The scopes of the request's OAuth token."""
         return self._call.caller.scopes
+
+    @property
+    def token(self) -> Token | None:
+        """What the request's access token says, such as its client's id and name."""
+        return self._call.caller.token
 
     @property
     def principal(self) -> Principal:

@@ -101,6 +101,7 @@ class Router:
         for guard in endpoint.guards:
             if not callable(guard):
                 raise ConfigurationError(f"auth={guard!r} must be a function of the request.")
+        endpoint.require_load_user()
         self.endpoint = endpoint
         routes = {path: route for path, route, _ in endpoint.routes()}
         self._fixed = {path: route for path, route in routes.items() if "{" not in path}
@@ -125,7 +126,7 @@ async def serve_bare(endpoint: Endpoint, exchange: Exchange) -> Reply:
     if reply := endpoint.check_origin(exchange) or await endpoint.log_in(exchange):
         return reply
     try:
-        for guard in endpoint.guards:
+        for guard in endpoint.guards_for(exchange.route):
             await caller.check(guard, Job(caller))
     except Exception as problem:
         return await endpoint.refuse(exchange, problem)

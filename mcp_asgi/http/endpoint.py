@@ -6,7 +6,9 @@ adapter makes its host see a view that failed.
 """
 
 import logging
+from contextlib import suppress
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -15,7 +17,8 @@ from mcp_asgi.handlers.guards import ResponseReturned
 from mcp_asgi.handlers.translation import explain, translate
 from mcp_asgi.http import legacy_sse, origins, streamable
 from mcp_asgi.http.exchange import Exchange, TooLarge
-from mcp_asgi.http.mount import Mount, base_path
+from mcp_asgi.http.mount import Mount
+from mcp_asgi.pages.site import HOME, is_safe_to_show
 from mcp_asgi.protocol import headers, jsonrpc
 from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
@@ -23,8 +26,10 @@ from mcp_asgi.protocol.errors import (
     InsufficientScope,
     McpError,
     NotFound,
+    Redirected,
     Refusal,
 )
+from mcp_asgi.protocol.hosts import hostname
 from mcp_asgi.protocol.jsonrpc import RequestId
 from mcp_asgi.protocol.replies import EVENTS, JSON, TEXT, Reply, frame
 from mcp_asgi.protocol.versions import STATELESS
@@ -45,7 +50,7 @@ class Endpoint(Mount):
         origin = exchange.headers.get("origin")
         if (route := self._extension_routes.get(exchange.route)) and route.public:
             exchange.cors = {"Access-Control-Allow-Origin": "*"}
-        elif origin is not None:
+        elif origin is not None and not (route and route.page):
             try:
                 exchange.cors = origins.admit(exchange, origin, self._origins)
             except Refusal as refusal:
@@ -56,12 +61,27 @@ class Endpoint(Mount):
         """Answer a public route or a bad token. Return None if the request may go on."""
         if (route := self._extension_routes.get(exchange.route)) and route.public:
             return await self._serve_public_route(route, exchange)
+        if self.login is None:
+            return None
         try:
-            if self.login is not None:
-                await self.login.log_in(exchange)
+            if route and route.page and self.has_site_login:
+                return await self.login.log_in_browser(exchange)
+            await self.login.log_in(exchange)
+        except InsufficientScope as lacking:
+            return await self.refuse(exchange, await self._with_items_scopes(exchange, lacking))
         except Exception as problem:
             return await self.refuse(exchange, problem)
         return None
+
+    async def _with_items_scopes(self, exchange: Exchange, lacking: InsufficientScope) -> McpError:
+        """Name the tool's scopes beside the mount's, so that the user consents only once."""
+        with suppress(McpError):
+            if exchange.method == "POST":
+                message = jsonrpc.parse(await exchange.read(self.max_body_size))
+                if isinstance(message, jsonrpc.RpcMessage) and message.is_request:
+                    item = self.server.catalog.named_by(str(message.method), message.params)
+                    return InsufficientScope((*lacking.scopes, *(item.scopes if item else ())))
+        return lacking
 
     async def refuse(self, exchange: Exchange, outcome: object) -> Reply:
         """Translate the exception or the response with which a guard stopped the request."""
@@ -76,13 +96,15 @@ class Endpoint(Mount):
         exchange.reached = True
         caller, message = exchange.caller, None
         caller.output, caller.passed_guard = exchange, self._is_guarded
+        caller.is_audited = self.audits
         caller.credential = exchange.headers.get("authorization")
         host = exchange.headers.get("host")
         caller.host_name = caller.host_name or host
-        caller.mount_path = base_path(exchange.path, exchange.route) or "/"
+        caller.mount_path = self.base(exchange) or "/"
         caller.mount_key = mount_key(self.server.name, host, caller.mount_path)
         try:
-            if self._identify is not None:
+            # A token of SiteLogin's says who calls. There, `identify=` is for the browser's login.
+            if self._identify is not None and not (self.has_site_login and caller.token):
                 caller.identify_as(await Job(caller).run(self._identify, caller.request))
             if self._is_guarded:
                 caller.remember_user()
@@ -94,7 +116,7 @@ class Endpoint(Mount):
                 if logger.isEnabledFor(logging.DEBUG):
                     logs.log_messages("Received", message)
             if self._rate_limit is not None and (cost := _cost(message)):
-                await self._rate_limit.hit(exchange, cost)
+                await self._rate_limit.hit(_rate_limit_key(exchange), cost)
             if route is not None:
                 reply = await self._serve_route(route, exchange)
             elif message is None:
@@ -127,7 +149,10 @@ class Endpoint(Mount):
             raise McpError(
                 INVALID_REQUEST, f"Use {allowed}.", status=405, headers={"Allow": allowed}
             )
-        body = await exchange.read(self.max_body_size) if exchange.method == "POST" else b""
+        limit = route.max_body_size or self.max_body_size
+        if headers.exceeds(exchange.headers.get("content-length"), limit):
+            raise TooLarge(limit)
+        body = await exchange.read(limit) if exchange.method == "POST" else b""
         reply: Reply = await Job(exchange.caller).run(route.view, exchange, body)
         return replace(reply)  # A copy, because a view may return the same object every time.
 
@@ -158,6 +183,13 @@ class Endpoint(Mount):
         if expected and not headers.accepted(accept)[1]:
             raise streamable.not_allowed("A GET needs Accept: text/event-stream.")
         if not expected and "text/event-stream" not in accept:
+            if (
+                self.pages
+                and not self.login
+                and _is_browser(exchange)
+                and is_safe_to_show(exchange)
+            ):
+                return await self._serve_route(self._extension_routes["home"], exchange)
             return Reply(200, TEXT, _ABOUT)
         # An old client that was given the endpoint's own URL sends neither of these headers.
         modern = in_session or (not route and (get("mcp-protocol-version") or "") >= STATELESS)
@@ -177,9 +209,13 @@ class Endpoint(Mount):
             reply = exchange.reply_with(body)
             return Reply(200, reply.headers | extra, reply.body)
         status = 500 if error.status == 200 else error.status
-        if exchange.method == "GET" and "text/html" in (exchange.headers.get("accept") or ""):
-            return Reply(status, TEXT | extra, _ABOUT + jsonrpc.printable(error.message).encode())
-        return Reply(status, JSON | extra, body)
+        if not _is_browser(exchange):
+            return Reply(status, JSON | extra, body)
+        can_log_in = status == 401 and (self.has_site_login or isinstance(error, Redirected))
+        if self.pages and can_log_in and not exchange.route:
+            home = urlsplit(self.pages.url_of(exchange)).path + HOME
+            return Reply(303, TEXT | {"Location": home}, _ABOUT)
+        return Reply(status, TEXT | extra, _ABOUT + jsonrpc.printable(error.message).encode())
 
     def _challenge(self, exchange: Exchange, error: McpError) -> dict[str, str]:
         if self.login is not None:
@@ -189,7 +225,20 @@ class Endpoint(Mount):
 
 @lru_cache(256)
 def mount_key(server: str, host: str | None, mount_path: str) -> str:
-    return f"{server} {origins.hostname(host or '')} {mount_path.rstrip('/')}"
+    return f"{server} {hostname(host or '')} {mount_path.rstrip('/')}"
+
+
+def _is_browser(exchange: Exchange) -> bool:
+    accept = exchange.headers.get("accept") or ""
+    return exchange.method == "GET" and "text/html" in accept and "text/event-stream" not in accept
+
+
+def _rate_limit_key(exchange: Exchange) -> str:
+    caller = exchange.caller
+    # Of the tenant, only what a client cannot vary at will to get a new count.
+    tenant = hostname(exchange.validated_host() or ""), sorted(caller.path_params.items())
+    name = caller.identity()
+    return repr((tenant, name)) if name else f"address {exchange.address}"
 
 
 def _cost(message: jsonrpc.RpcMessage | list[jsonrpc.RpcMessage] | None) -> int:

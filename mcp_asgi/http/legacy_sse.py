@@ -8,7 +8,6 @@ from msgspec import UNSET
 
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST
-from mcp_asgi.handlers.items import Kind
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.mount import Mount
 from mcp_asgi.http.open_streams import streams
@@ -25,11 +24,6 @@ from mcp_asgi.server.streams import StandingStream
 from mcp_asgi.server.subscriptions import Changes
 
 LOG_SECONDS = 60
-_KINDS: dict[str, Kind] = {
-    "tools/call": "tools",
-    "prompts/get": "prompts",
-    "resources/read": "resources",
-}
 
 
 async def connect(mount: Mount, exchange: Exchange) -> Reply:
@@ -109,10 +103,7 @@ def _accepted() -> Reply:
 
 def _check_scopes(mount: Mount, exchange: Exchange, message: RpcMessage) -> None:
     """Before the 202, since only a 403 makes a client ask for more."""
-    if mount.login is None or (kind := _KINDS.get(message.method)) is None:
-        return
-    key = message.params.uri if kind == "resources" else message.params.name
-    item = mount.server.catalog.own(kind, key) if key else None
+    item = mount.login and mount.server.catalog.named_by(str(message.method), message.params)
     if item and not item.guards:  # Guards speak first, and may be hiding the item.
         item.check_scopes(exchange.caller.scopes)
 

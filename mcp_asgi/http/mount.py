@@ -1,22 +1,28 @@
 """A server at a URL: its options, its routes and its streams."""
 
+import os
 import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, TypedDict
+from itertools import chain
+from typing import Any, Self, TypedDict
 
+from mcp_asgi.handlers.caller import NO_USER_LOADER
 from mcp_asgi.handlers.guards import Guard
 from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.http import origins
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.open_streams import streams
+from mcp_asgi.pages.rendering import Templates, can_render
+from mcp_asgi.pages.site import Pages, PageSettings
 from mcp_asgi.protocol.errors import ConfigurationError, McpError
+from mcp_asgi.protocol.replies import Reply
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
 from mcp_asgi.server.extension import Extension
-from mcp_asgi.server.routes import Route
+from mcp_asgi.server.routes import HttpRequest, Route
 from mcp_asgi.server.server import AnyServer, as_server, state_of
 from mcp_asgi.server.streams import StandingStream
 
@@ -34,6 +40,10 @@ class MountOptions(TypedDict, total=False):
         legacy_sse: False turns off the HTTP+SSE transport.
         max_streams: Standing streams per process. The default is 10,000.
         stream_lifetime: Seconds until a client must authenticate again. The default is 900.
+        audit: Whether to record each call in the store. By default only `SiteLogin` does.
+        pages: False turns off the home page and Try it, on a mount without `SiteLogin`.
+        try_it: Whether the Try it page is on. By default it is in the host's debug mode.
+        templates: A folder of templates that replace the pages' own.
     """
 
     name: str
@@ -45,18 +55,34 @@ class MountOptions(TypedDict, total=False):
     legacy_sse: bool
     max_streams: int
     stream_lifetime: float
+    audit: bool
+    pages: bool
+    try_it: bool
+    templates: str | os.PathLike[str]
 
 
 class TokenLogin(Extension, ABC):
-    """A guard that the core runs itself, before the host's. `OAuth` is one.
+    """A guard that the core runs itself, before the host's: `OAuth` or `SiteLogin`.
 
     Its routes go on the mount that it guards.
     """
 
     has_act_as = False  # Whether it gives each request headers that the app's own auth accepts.
 
+    needs_host_users = False  # Whether it relies on `Caller.load_user`.
+    origins: Sequence[str] = ()  # The site's own, from which its pages call the endpoint.
+    pages: Pages | None = None  # A browser has no token, so these have guards of their own.
+
+    def for_mount(self, mount: PageSettings) -> Self:
+        """Return the login of one mount. The same object may have been given to several."""
+        return self
+
     @abstractmethod
     async def log_in(self, exchange: Exchange) -> None: ...
+
+    async def log_in_browser(self, exchange: Exchange) -> Reply | None:
+        """This comes before a page's guards. A reply, such as a login form, ends the request."""
+        return None
 
     @abstractmethod
     def challenge(self, exchange: Exchange, error: McpError) -> str:
@@ -83,11 +109,12 @@ class Mount:
         self.guards = [each for each in as_tuple(auth) if not isinstance(each, TokenLogin)]
         self.login = next((each for each in as_tuple(auth) if isinstance(each, TokenLogin)), None)
         if len(self.guards) + bool(self.login) < len(as_tuple(auth)):
-            raise ConfigurationError("auth= takes one OAuth guard at most.")
+            raise ConfigurationError("auth= takes one OAuth or SiteLogin at most.")
         if self.login is not None and not self.login.has_act_as:
             self.server.lacks_act_as = True
             for tool in self.server.catalog.items["tools"].values():
                 self.server.check_login(tool)
+        self.pages = self._set_up_pages(options)
         self._extension_routes = self._collect_routes()
         # Whether `log_in` has any work to do. An adapter may skip the call if it has not.
         self.needs_log_in = bool(self.login) or any(r.public for r in self.server.routes)
@@ -99,6 +126,7 @@ class Mount:
         self.max_body_size = options.get("max_body_size", 16 * 2**20)
         self._legacy_sse = options.get("legacy_sse", True) and oldest < STATELESS
         self._origins = origins.checked(options.get("allowed_origins", ()))
+        self._origins += self.login.origins if self.login else ()
         self._identify = options.get("identify")
         self._max_streams = options.get("max_streams", 10_000)
         self._lifetime = options.get("stream_lifetime", 900)
@@ -108,9 +136,28 @@ class Mount:
 
             self._rate_limit = RateLimit(options["rate_limit"], self.server, self.path)
 
+    def _set_up_pages(self, options: MountOptions) -> Pages | None:
+        templates = Templates(options.get("templates"))
+        audit = options.get("audit")
+        settings = PageSettings(
+            self.server,
+            self.guards,
+            self.base,
+            templates,
+            options.get("try_it"),
+            audit is not False,
+        )
+        self.login = self.login and self.login.for_mount(settings)
+        self.has_site_login = self.login is not None and self.login.pages is not None
+        self.audits = self.has_site_login if audit is None else audit
+        if self.login is not None:
+            return self.login.pages
+        return Pages(settings) if options.get("pages", True) and can_render() else None
+
     def _collect_routes(self) -> dict[str, Route]:
         found: dict[str, Route] = {}
-        for route in (*self.server.routes, *(self.login.routes() if self.login else ())):
+        own = [each.routes() for each in (self.login, self.pages) if each is not None]
+        for route in chain(self.server.routes, *own):
             if route.name in ("", "sse", "messages", *found):
                 raise ConfigurationError(f"The route name {route.name!r} is taken.")
             found[route.name] = route
@@ -132,9 +179,26 @@ class Mount:
                 raise ConfigurationError(f"The path {path!r} is taken. Give the route another.")
         return found
 
-    def base(self, exchange: Exchange) -> str:
+    def is_page(self, route: str) -> bool:
+        """Whether a route is for browsers. A guard's refusal then goes to them as it is."""
+        return route in self._extension_routes and self._extension_routes[route].page
+
+    def guards_for(self, route: str) -> Sequence[Guard]:
+        """The host's guards that the adapter must put around a route."""
+        return self.pages.guards if self.pages and self.is_page(route) else self.guards
+
+    def require_load_user(self) -> None:
+        """An adapter calls this if its host has no way of its own to load a user."""
+        if self.login is not None and self.login.needs_host_users:
+            raise ConfigurationError(NO_USER_LOADER)
+
+    def base(self, request: HttpRequest) -> str:
         """Return the endpoint's path as this request reached it. It never starts with "//"."""
-        return base_path(exchange.path, exchange.route)
+        if (added := self._extension_routes.get(request.route)) is None:
+            return _base_path(request.path, "/" + request.route)
+        if added.at_root:
+            return _base_path(request.path.replace(added.path, "", 1), "")
+        return _base_path(request.path, added.path)
 
     def open_stream(self, exchange: Exchange, for_call: bool = False) -> StandingStream:
         lifetime = self._lifetime
@@ -153,7 +217,6 @@ class Mount:
 
 
 @lru_cache(256)
-def base_path(path: str, route: str) -> str:
-    path = path.rstrip("/")
-    path = path.removesuffix("/" + route) if route else path
+def _base_path(path: str, suffix: str) -> str:
+    path = path.rstrip("/").removesuffix(suffix.rstrip("/"))
     return "/" + path.lstrip("/") if path else ""

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.protocol.errors import ConfigurationError, Refusal, quoted
+from mcp_asgi.protocol.hosts import is_loopback
 from mcp_asgi.protocol.replies import Reply
 
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _EXPOSED = "Mcp-Session-Id, Mcp-Protocol-Version, WWW-Authenticate, Retry-After"
 _ALLOWED = (
     "Accept, Authorization, Content-Type, Last-Event-ID, "
@@ -25,11 +24,6 @@ def checked(origins: Sequence[str]) -> list[str]:
                 f"allowed_origins= has {origin!r}. It takes a list such as ['https://app.example']."
             )
     return [origin.rstrip("/").lower() for origin in origins]
-
-
-@lru_cache(64)
-def hostname(host: str) -> str:
-    return (host if host.endswith("]") else host.rpartition(":")[0] or host).lower()
 
 
 def admit(exchange: Exchange, origin: str, allowed: list[str]) -> dict[str, str]:
@@ -51,7 +45,7 @@ def _is_own(origin: str, exchange: Exchange) -> bool:
     host = exchange.validated_host()
     if host is None:
         host = exchange.headers.get("host") or ""
-        if hostname(host) not in _LOOPBACK:
+        if not is_loopback(host):
             return False
     # Behind a proxy that ends TLS, the request may look like plain HTTP.
     return origin in (f"https://{host.lower()}", f"{exchange.scheme}://{host.lower()}")

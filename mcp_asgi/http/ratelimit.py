@@ -10,8 +10,6 @@ from limits import RateLimitItem, parse_many
 from limits.errors import StorageError
 from limits.storage import RedisStorage
 
-from mcp_asgi.http.exchange import Exchange
-from mcp_asgi.http.origins import hostname
 from mcp_asgi.protocol.errors import ConfigurationError, Refusal
 from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import blocking
@@ -47,12 +45,12 @@ class _Windows:
 
 
 class RateLimit:
-    def __init__(self, text: str, server: ServerState, path: str) -> None:
+    def __init__(self, text: str, server: ServerState, name: str) -> None:
         try:
             self._limits = parse_many(text)
         except ValueError:
             raise ConfigurationError(f"rate_limit={text!r} should be like '600/minute'.") from None
-        self._name = server.name + path
+        self._name = server.name + name
         self._local = [_Windows(limit) for limit in self._limits]
         self._redis = None
         self._down_until = 0.0
@@ -63,8 +61,9 @@ class RateLimit:
             # A pool of its own, so that a flood of requests cannot starve the backplane.
             self._redis = RedisStorage(url, connection_pool(url, _TIMEOUT), wrap_exceptions=True)
 
-    async def hit(self, exchange: Exchange, cost: int) -> None:
-        caller = _caller_of(exchange)
+    async def hit(self, who: str, cost: int = 1) -> None:
+        """Count a request of whoever this names, and raise if it is over the limit."""
+        caller = hashlib.sha256(who.encode(errors="replace")).hexdigest()[:32]
         if self._redis is None or not await blocking(self._hit_shared, self._redis, caller, cost):
             for windows in self._local:
                 windows.hit(caller, cost)
@@ -85,15 +84,6 @@ class RateLimit:
             self._down_until = time.monotonic() + _RETRY_SECONDS
             return False
         return True
-
-
-def _caller_of(exchange: Exchange) -> str:
-    caller = exchange.caller
-    # Of the tenant, only what a client cannot vary at will to get a new count.
-    tenant = hostname(exchange.validated_host() or ""), sorted(caller.path_params.items())
-    name = caller.identity()
-    who = repr((tenant, name)) if name else f"address {exchange.address}"
-    return hashlib.sha256(who.encode(errors="replace")).hexdigest()[:32]
 
 
 def _refusal(limit: RateLimitItem, seconds: float) -> Refusal:

@@ -119,11 +119,13 @@ def guarded_reply(
     try:
         response = guarded()
     except Exception as problem:
-        if not exchange.reached:
-            return respond(exchange, run_blocking(endpoint.refuse(exchange, problem)))
-        run_blocking(exchange.fail(problem))
-        return None
-    if not exchange.reached:
+        if exchange.reached:
+            run_blocking(exchange.fail(problem))
+            return None
+        if endpoint.is_page(exchange.route):
+            raise
+        return respond(exchange, run_blocking(endpoint.refuse(exchange, problem)))
+    if not exchange.reached and not endpoint.is_page(exchange.route):
         return respond(exchange, run_blocking(endpoint.refuse(exchange, response)))
     return response if exchange.caller.failure is None else None
 

@@ -1,10 +1,10 @@
-"""What an access token says, and the interface for finding that out."""
+"""The interface for finding out what an access token says."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+from mcp_asgi.handlers.token import Token
 from mcp_asgi.oauth import urls
 from mcp_asgi.protocol.errors import Refusal
 
@@ -14,32 +14,6 @@ class InvalidToken(Refusal):
 
     def __init__(self, message: str = "The access token is not valid.") -> None:
         super().__init__(401, message)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Token:
-    """A verified access token. It can serve as the user in an app that has none of its own.
-
-    Attributes:
-        subject: The issuer's id for the user.
-        audience: The resource, or resources, that it was issued for.
-        scopes: A collection, or one string with spaces between them.
-        expires_at: A Unix time, or None for a token that lasts until it is revoked.
-        claims: Whatever else the verifier knows.
-    """
-
-    subject: str
-    audience: str | Collection[str]
-    scopes: str | Collection[str] = ()
-    expires_at: float | None = None
-    client_id: str | None = None
-    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
-
-    is_authenticated = True
-
-    @property
-    def identity(self) -> str:
-        return self.subject
 
 
 class TokenVerifier(ABC):

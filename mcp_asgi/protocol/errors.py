@@ -73,6 +73,15 @@ class Refusal(McpError):
         super().__init__(REFUSED, message, status=status, headers=headers)
 
 
+class Redirected(Refusal):
+    """The host answered with a redirect, as to its login page, which only a browser can follow."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(
+            status, "Authentication required." if status == 401 else "Permission denied."
+        )
+
+
 class InsufficientScope(Refusal):
     """The caller's token lacks a scope. `scopes` are all that the request needs."""
 

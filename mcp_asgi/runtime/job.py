@@ -22,8 +22,15 @@ from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import Signal, in_thread, soon, spawn, waits_block
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 HANDLER_THREADS = 40
+
+
+def steppable(function: F) -> F:
+    """Mark one of the core's own coroutines, which needs no event loop on a WSGI thread."""
+    function.is_steppable = True  # type: ignore[attr-defined]
+    return function
 
 
 class Stopped(BaseException):
@@ -89,6 +96,8 @@ class Job(Struct, eq=False):
 
     async def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function of either kind, such as a guard."""
+        if getattr(function, "is_steppable", False):
+            return await function(*args)
         if waits_block.get() or iscoroutinefunction(function):
             value = function(*args)
         else:

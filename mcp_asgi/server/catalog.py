@@ -10,8 +10,14 @@ from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Item, Kind
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
-from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.protocol.jsonrpc import Json, Params
 from mcp_asgi.server.sources import Sources
+
+_KINDS: dict[str, Kind] = {
+    "tools/call": "tools",
+    "prompts/get": "prompts",
+    "resources/read": "resources",
+}
 
 
 class Snapshot:
@@ -29,6 +35,10 @@ class Snapshot:
         if names not in self._at:
             self._at[names] = Snapshot(self.kind, (item.at(names) for item in self.items))
         return self._at[names]
+
+    @cached_property
+    def read_only(self) -> "Snapshot":
+        return Snapshot(self.kind, filter(is_read_only, self.items))
 
     def page(self, cursor: str | None, size: int, refused: frozenset[int] = frozenset()) -> Json:
         """Return a page without the items that these guards, given by id, protect."""
@@ -71,6 +81,13 @@ class Snapshot:
         return None
 
 
+def is_read_only(item: Item) -> bool:
+    """Resources and prompts are for reading. A tool must say that it is."""
+    return (
+        item.kind != "tools" or (item.listing.get("annotations") or {}).get("readOnlyHint") is True
+    )
+
+
 def _cursor(item: Item) -> str:
     return base64.urlsafe_b64encode(item.key.encode()).decode()
 
@@ -110,6 +127,12 @@ class Catalog:
         for item in await self.sources.items(kind, call, alone=not any(self.items.values())):
             items.setdefault(item.key, item)
         return Snapshot(kind, items.values())
+
+    def named_by(self, method: str, params: Params) -> Item | None:
+        """Return our own item that a request would use, if it would use one."""
+        kind = _KINDS.get(method)
+        key = params.uri if kind == "resources" else params.name
+        return self.own(kind, key) if kind and key else None
 
     def own(self, kind: Kind, key: str) -> Item | None:
         item = self.items[kind].get(key)

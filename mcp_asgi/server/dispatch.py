@@ -27,6 +27,7 @@ from mcp_asgi.protocol.errors import (
 from mcp_asgi.protocol.jsonrpc import Argument, Json, Params
 from mcp_asgi.runtime.job import Job, Stopped
 from mcp_asgi.server import logs, middleware
+from mcp_asgi.server.catalog import is_read_only
 from mcp_asgi.server.state import ServerState
 
 T = TypeVar("T")
@@ -37,8 +38,8 @@ def dispatch(server: ServerState, call: Call, method: Method | None = None) -> A
     method = method or partial(_METHODS.get(call.method, _extension_method), server)
     if hooks := server.hooks:
         method = partial(middleware.run_hooks, hooks, method=method)
-    if logs.enabled():
-        return logs.record(call, partial(_run_method, server, method=method), server.log_arguments)
+    if call.caller.is_audited or logs.enabled():
+        return logs.record(server, call, partial(_run_method, server, method=method))
     return _run_method(server, call, method)
 
 
@@ -142,8 +143,11 @@ async def _discover(server: ServerState, call: Call) -> Json:
 async def _list_items(kind: Kind, server: ServerState, call: Call) -> Json:
     snapshot = await server.catalog.listed(kind, call)
     refused = [key for key, guard in snapshot.guards.items() if not await passes([guard], call)]
+    if call.caller.is_read_only:
+        snapshot = snapshot.read_only
     page = snapshot.page(call.params.cursor, server.page_size, frozenset(refused))
-    personal = snapshot.guards or server.catalog.sources.offers
+    # Even a full token's list is private, since a cache would give it to a read-only one.
+    personal = snapshot.guards or server.catalog.sources.offers or call.caller.token
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
@@ -181,6 +185,8 @@ async def _use_item(
         headers.check_mirrored(call.headers, item.headers, call.arguments)
     server.watchdog.check_room()
     call.timeout = item.timeout or server.timeout
+    if call.caller.is_read_only and not is_read_only(item):
+        raise Refusal(403, "This connection is read-only, and this tool may change data.")
     if item.guards or item.scopes:
         await item.admit(call)
     if params.request_state is not None:

@@ -1,4 +1,4 @@
-"""The log record and the trace span of each request."""
+"""The log record, the trace span and the audit record of each request."""
 
 import logging
 import re
@@ -11,7 +11,8 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import CANCELLED, McpError, Refusal, quoted
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.loggers import get_logger
-from mcp_asgi.server import telemetry
+from mcp_asgi.server import audit, telemetry
+from mcp_asgi.server.state import ServerState
 
 logger = get_logger("mcp_asgi.calls")
 
@@ -22,7 +23,7 @@ def enabled() -> bool:
     return logger.isEnabledFor(logging.INFO) or telemetry.enabled()
 
 
-async def record(call: Call, method: Method, with_arguments: bool) -> Json:
+async def record(server: ServerState, call: Call, method: Method) -> Json:
     name, outcome, code = _name(call), "cancelled", None
     with telemetry.span(call, name) if telemetry.enabled() else nullcontext() as fail:
         try:
@@ -38,7 +39,9 @@ async def record(call: Call, method: Method, with_arguments: bool) -> Json:
                 kind = "cancelled" if outcome == "cancelled" else str(code or "tool_error")
                 fail(kind, code)
             if logger.isEnabledFor(logging.INFO):
-                _log(call, name, outcome, with_arguments)
+                _log(call, name, outcome, server.log_arguments)
+            if call.caller.is_audited and call.method in audit.AUDITED_METHODS:
+                audit.record_call(server.store, call.caller, call.method, name or "", outcome)
 
 
 def _name(call: Call) -> str | None:

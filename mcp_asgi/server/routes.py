@@ -21,6 +21,12 @@ class HttpRequest(Protocol):
     @property
     def query(self) -> str: ...
 
+    @property
+    def scheme(self) -> str: ...
+
+    @property
+    def address(self) -> str: ...
+
     def validated_host(self) -> str | None: ...
 
 
@@ -35,6 +41,9 @@ class Route:
         methods: The HTTP methods that it answers.
         public: Whether it comes before the mount's `auth=`, and any web page may read it.
         at_root: Whether `path` comes before the mount's own, as that of a well-known URL does.
+        page: Whether it is for people in a browser. A guard's refusal, such as a redirect to the
+            login, then stays as it is, and the view must protect its own forms from other sites.
+        max_body_size: In bytes, if it differs from the mount's.
     """
 
     name: str
@@ -43,3 +52,5 @@ class Route:
     methods: tuple[str, ...] = ("GET", "HEAD")
     public: bool = False
     at_root: bool = False
+    page: bool = False
+    max_body_size: int | None = None

@@ -1,13 +1,16 @@
 """`Store`: one table of records that expire, with atomic updates."""
 
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from msgspec import Struct, field
 
 from mcp_asgi.protocol.errors import Unavailable
+from mcp_asgi.protocol.hosts import hostname, is_loopback
 from mcp_asgi.runtime.loggers import get_logger
 
 logger = get_logger()
@@ -52,7 +55,7 @@ class Store(ABC):
 
     @abstractmethod
     def add(self, *records: Record) -> bool:
-        """Add all of them. If a key is taken, add none and return False."""
+        """Add all of them. If a key is taken, be it by an expired record, add none and say so."""
 
     @abstractmethod
     def update(self, record: Record) -> Record | None:
@@ -89,6 +92,17 @@ class Store(ABC):
 
     def release(self) -> None:  # noqa: B027
         """A thread that serves no request calls this after its work, as a request's end would."""
+
+
+def digest(text: str) -> str:
+    """Make a key, an owner or a tag of any text. A secret is stored only in this form."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+@lru_cache(256)
+def host_tag(host: str | None) -> str:
+    """The tag by which each tenant's admin finds the records of its own host."""
+    return digest("localhost" if not host or is_loopback(host) else hostname(host))
 
 
 def row_id(kind: str, key: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.store.base import Store
+from mcp_asgi.store.writer import BackgroundWriter
 
 
 class StoreChoice:
@@ -17,6 +18,7 @@ class StoreChoice:
         self._given = given
         # An adapter replaces this when it mounts the server.
         self.default: Callable[[], Store] = partial(file_store, Path(".mcp-asgi").absolute())
+        self.writer = BackgroundWriter(self.open)
         self._store: Store | None = None
         self._lock = threading.Lock()
 

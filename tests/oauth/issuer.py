@@ -44,12 +44,12 @@ class Issuer:
         public = jwt.get_algorithm_by_name(algorithm).to_jwk(key.public_key(), as_dict=True)
         self.published[kid] = public | {"kid": kid} | fields
 
-    def token(self, aud, /, kid="first", key=None, algorithm="ES256", **claims):
+    def token(self, aud, /, kid="first", key=None, algorithm="ES256", typ="JWT", **claims):
         """A claim given as None is left out."""
         usual = {"iss": self.url, "aud": aud, "sub": "customer", "scope": "read"}
         claims = usual | {"exp": time.time() + 600} | claims
         payload = json.dumps({k: v for k, v in claims.items() if v is not None}).encode()
-        headers = {"kid": kid} if kid else None
+        headers = {"typ": typ} | ({"kid": kid} if kid else {})
         return jwt.api_jws.encode(payload, key or self.keys[kid], algorithm, headers)
 
     def answer(self, path, query, body):

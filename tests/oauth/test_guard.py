@@ -1,6 +1,7 @@
 """What `OAuth` checks whatever the verifier, and how it takes mistakes in its configuration."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import time
@@ -248,7 +249,7 @@ def test_mistakes_fail_at_once(mistake, advice):
 def test_only_jwts_need_the_extra():
     code = "import sys; sys.modules['jwt'] = None; from mcp_asgi import oauth; oauth.JwtVerifier"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stderr.endswith("ImportError: JwtVerifier needs PyJWT. Install mcp-asgi[oauth].\n")
+    assert run.stderr.endswith("ImportError: JwtVerifier needs jwt. Install mcp-asgi[oauth].\n")
 
 
 def test_a_stream_ends_with_its_token():
@@ -259,3 +260,36 @@ def test_a_stream_ends_with_its_token():
     )
     with suppress(McpError):  # It may end with no result.
         asyncio.run(asyncio.wait_for(listening, 20))
+
+
+def challenged_scopes(response):
+    return re.search(r' scope="(.*?)"', response.headers["www-authenticate"])[1].split()
+
+
+@mcp.tool(scopes=["write"])
+def writer() -> str:
+    return "Written."
+
+
+def test_one_challenge_names_the_mounts_scopes_and_the_tools():
+    response = post(guard(token(scopes="other"), scopes=["read"]), tool="writer")
+    assert (response.status_code, challenged_scopes(response)) == (403, ["read", "other", "write"])
+
+
+@pytest.mark.parametrize(
+    "options", [{"scopes": ["api://app/read"]}, {"scopes": ["read"], "scope_prefix": "api://app"}]
+)
+def test_entra_is_asked_for_full_scopes_and_grants_short_ones_or_roles(options):
+    assert challenged_scopes(post(guard(**options), None)) == ["api://app/read"]
+    assert guard(**options).document()["scopes_supported"] == ["api://app/read"]
+    reader = guard(token(scopes="read", claims={"roles": ["write"]}), **options)
+    assert post(reader).status_code == 200
+    # A user's roles are not what they have let the client do.
+    assert challenged_scopes(post(reader, tool="writer")) == ["api://app/read", "api://app/write"]
+    application = guard(token(claims={"roles": ["read", "write"]}), **options)
+    assert "Written." in post(application, tool="writer").text
+
+
+def test_elsewhere_roles_and_short_names_grant_nothing():
+    assert post(guard(token(claims={"roles": ["read"]}), scopes=["read"])).status_code == 403
+    assert post(guard(token(scopes="read"), scopes=["https://a.example/read"])).status_code == 403

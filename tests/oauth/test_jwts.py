@@ -73,6 +73,22 @@ def test_claims_become_a_token(issuer):
     assert (token.expires_at, token.claims["team"]) == (2**32, "north")
 
 
+@pytest.mark.parametrize("claim", ["client_id", "azp", "cid", "appid"])
+def test_each_issuers_name_for_the_client_is_read(issuer, claim):
+    site = Site(issuer)
+    for typ in (None, "at+jwt", "application/at+JWT", "application/okta-internal-at+jwt"):
+        assert site.status(issuer.token(RESOURCE, typ=typ, **{claim: "app"})) == 200
+    assert {token.client_id for token in site.seen} == {"app"}
+
+
+def test_cognitos_tokens_pass_without_an_audience_only_for_named_clients(issuer):
+    site = Site(issuer, client_ids=["ours"])
+    assert site.status(issuer.token(None, client_id="ours", token_use="access")) == 200
+    assert site.status(issuer.token(None, client_id="theirs", token_use="access")) == 401
+    assert site.status(issuer.token(None)) == 401
+    assert site.status(issuer.token("https://other.example", client_id="ours")) == 401
+
+
 @pytest.mark.parametrize(
     ("flaw", "reason"),
     [
@@ -89,6 +105,9 @@ def test_claims_become_a_token(issuer):
         ({"nbf": time.time() + 36_000}, "not valid yet"),
         ({"scope": {"read": True}}, "scope"),
         ({"cnf": {"jkt": "thumbprint"}}, "bound to a key"),
+        ({"typ": "oauth-id-jag+jwt"}, "not an access token"),
+        ({"typ": "logout+jwt"}, "not an access token"),
+        ({"token_use": "id"}, "ID token"),
         ({"key": new_key()}, "signature"),
         ({"key": new_key(), "kid": "other"}, "unknown key"),
         ({"key": RSA, "algorithm": "RS256"}, "unknown key"),

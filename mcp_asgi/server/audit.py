@@ -1,0 +1,66 @@
+"""The audit trail: who used which item, through which client, and how it ended."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from mcp_asgi.handlers.caller import Caller
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.store.base import Record, digest, host_tag
+from mcp_asgi.store.choice import StoreChoice
+
+KIND = "activity"
+AUDITED_METHODS = ("tools/call", "resources/read", "prompts/get")
+KEPT_SECONDS = 30 * 24 * 3600
+
+
+class Activity(msgspec.Struct, frozen=True, kw_only=True):
+    """One call. It has no arguments and no result, since those may be private."""
+
+    time: float
+    user: str | None  # Their id, as in the log.
+    client_id: str | None
+    client_name: str | None
+    mount: str | None
+    method: str
+    name: str
+    outcome: str
+
+
+def record_call(store: StoreChoice, caller: Caller, method: str, name: str, outcome: str) -> None:
+    user, owner = None, ""
+    with suppress(ConfigurationError):  # A user who cannot be named must not fail the call.
+        user, owner = caller.log_name(), digest(caller.owner())
+    now = time.time()
+    activity = Activity(
+        time=now,
+        user=user,
+        client_id=caller.client_id,
+        client_name=caller.token.client_name if caller.token else None,
+        mount=caller.mount_path,
+        method=method,
+        name=jsonrpc.printable(name[:200]),
+        outcome=outcome,
+    )
+    record = Record(
+        kind=KIND,
+        # Keys that grow with time all go to the same few pages of the database's index.
+        key=f"{time.time_ns():x}{secrets.token_hex(8)}",
+        owner=owner,
+        tag=host_tag(caller.host_name),
+        data=msgspec.json.encode(activity).decode(),
+        created_at=now,
+        expires_at=now + KEPT_SECONDS,
+    )
+    store.writer.add(record)
+
+
+def recent_activity(store: StoreChoice, owner: str | None, limit: int) -> Sequence[Activity]:
+    """Return the newest calls of one `Caller.owner`, or of everyone. This blocks."""
+    store.writer.flush()
+    records = store.open().find(KIND, owner=owner and digest(owner), limit=limit)
+    return [msgspec.json.decode(record.data, type=Activity) for record in records]
