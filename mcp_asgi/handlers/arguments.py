@@ -4,7 +4,7 @@ Clean input takes one strict pass in pydantic's core. Only what fails that is re
 validated again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ import msgspec
 from pydantic import ValidationError
 from pydantic_core import SchemaValidator
 
-from mcp_asgi.handlers import foreign, schemas
+from mcp_asgi.handlers import binary, foreign, schemas
 from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
 from mcp_asgi.protocol.jsonrpc import Json
 
@@ -25,6 +25,7 @@ class Model:
 
     def __init__(self, annotation: Any) -> None:
         self.adapter = schemas.adapter_for(annotation)
+        self._core_schema: Any = self.adapter.core_schema
         self._report_all = self.adapter.validator.validate_json
 
     def validator(self, data: bytes) -> Callable[..., Any]:
@@ -33,7 +34,7 @@ class Model:
 
     @cached_property
     def _stop_at_first(self) -> Callable[..., Any]:
-        schema = schemas.rewritten(self.adapter.core_schema, _failing_fast)
+        schema = schemas.rewritten(self._core_schema, _failing_fast)
         return SchemaValidator(schema, _use_prebuilt=False).validate_json
 
 
@@ -50,16 +51,21 @@ class Arguments(Model):
         raw_schema: Json | None = None,
         ignore_extra: bool = False,
         takes_extra: bool = False,
+        fixed: Collection[str] = (),
     ) -> None:
         super().__init__(schemas.typed_dict("Arguments", fields))
         classes = schemas.classes_in(self.adapter.core_schema)
         if table := next(filter(foreign.is_mapped, classes), None):
             raise ValueError(f"{table.__name__} is a table, which validates nothing. Take a model")
+        if (decoding := binary.decoding(self._core_schema)) is not None:
+            self._core_schema = decoding
+            self._report_all = SchemaValidator(decoding, _use_prebuilt=False).validate_json
+        self._fixed = fixed
         self._ignore_extra = ignore_extra
         self._takes_extra = takes_extra
         self._check = None if raw_schema is None else schemas.checker(raw_schema)
         if raw_schema is None:
-            self.schema = schemas.schema_of(self.adapter, "validation")
+            self.schema = schemas.json_schema(self._core_schema, "validation")
             if takes_extra or not ignore_extra:
                 self.schema["additionalProperties"] = takes_extra
         else:
@@ -83,6 +89,8 @@ class Arguments(Model):
 
     def _repair_and_parse(self, data: bytes) -> Json:
         given, problems = repaired(data, self.schema, self._ignore_extra, typed=self._check is None)
+        if self._takes_extra:
+            problems += [((name,), "This cannot be set") for name in self._fixed if name in given]
         if self._check is not None and (problems := problems or self._check(given)):
             raise InvalidArguments(problems)
         data = msgspec.json.encode(given)

@@ -134,6 +134,25 @@ class Context(Generic[User]):
             params = {"level": level, "data": Raw(output.untyped().dump(data))}
             self._emit("notifications/message", params | ({"logger": logger} if logger else {}))
 
+    # The official SDK and FastMCP have these five, so code that is written for them keeps working.
+
+    async def report_progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> None:
+        self.progress(progress, total, message)
+
+    async def debug(self, message: Any, logger_name: str | None = None) -> None:
+        self.log(message, "debug", logger_name)
+
+    async def info(self, message: Any, logger_name: str | None = None) -> None:
+        self.log(message, "info", logger_name)
+
+    async def warning(self, message: Any, logger_name: str | None = None) -> None:
+        self.log(message, "warning", logger_name)
+
+    async def error(self, message: Any, logger_name: str | None = None) -> None:
+        self.log(message, "error", logger_name)
+
     @overload
     def elicit(self, message: str, form: type[T], **options: Any) -> T: ...
     @overload

@@ -24,7 +24,10 @@ class MethodHandler:
         self._signature = signature
         # Extra parameters are ignored, because every request may have a `_meta`.
         self._arguments = Arguments(
-            signature.fields, ignore_extra=True, takes_extra=signature.takes_extra
+            signature.fields,
+            ignore_extra=True,
+            takes_extra=signature.takes_extra,
+            fixed=signature.fixed,
         )
 
     def run(self, call: Call) -> Awaitable[Json]:

@@ -32,6 +32,10 @@ class AlreadyReported(Exception):
     """The host has reported the cause of this exception itself, and must not do so again."""
 
 
+class RowNotFound(NotFound):
+    """An ORM has found no row. Unlike a 404, that is an exception which the app has not handled."""
+
+
 class Unexpected(McpError):
     """The client gets only a reference, under which the log has the traceback."""
 
@@ -66,7 +70,7 @@ class Failure(Struct):
             return cls(exception, 500, not isinstance(problem, AlreadyReported), error=error)
         status = error.status if error.status >= 400 else _FAILED_STATUS
         is_http_error = isinstance(error, Refusal) or (
-            isinstance(error, NotFound) and exception is not error
+            type(error) is NotFound and exception is not error
         )
         return cls(exception, status, is_http_error=is_http_error, error=error)
 

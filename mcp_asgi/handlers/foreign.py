@@ -17,7 +17,15 @@ REQUEST = (
 DEPENDENCY_MARKER = ("fastapi.params.Depends", "fastapi.params.Header", "fastapi.params.Cookie")
 DEPENDENCY_TYPE = ("starlette.responses.Response", "starlette.background.BackgroundTasks")
 LAZY_STRING = ("django.utils.functional.Promise", "flask_babel.speaklater.LazyString")
-LAZY_ROWS = ("django.db.models.query.QuerySet",)
+LAZY_ROWS = (
+    "django.db.models.query.QuerySet",
+    "django.db.models.query.RawQuerySet",
+    "django.core.paginator.Page",
+)
+STORED_FILE = ("django.db.models.fields.files.FieldFile",)
+SQL_ROW = ("sqlalchemy.engine.row.Row",)
+NUMPY = ("numpy.generic", "numpy.ndarray")
+MISSING_ROW = ("django.core.exceptions.ObjectDoesNotExist", "sqlalchemy.exc.NoResultFound")
 DJANGO_MANAGER = ("django.db.models.manager.BaseManager",)
 SQLMODEL = ("sqlmodel.main.SQLModel",)
 DJANGO_MODEL = ("django.db.models.base.Model",)

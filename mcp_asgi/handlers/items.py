@@ -10,7 +10,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, ClassVar, Literal, Self, TypedDict
 
-from mcp_asgi.handlers import foreign
+from mcp_asgi.handlers import foreign, model_apis, porting, publishing
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.guards import Guard, ResponseReturned
@@ -50,6 +50,10 @@ class Item(ABC):
     headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
     middleware: tuple[list[Any], ...] = ()  # From the servers that it was included from.
     login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
+    # These say how a tool's schemas are listed. `listing` itself keeps the exact ones.
+    is_relayed = False  # Whether the listing is another server's, and goes out unchanged.
+    omitted_is_null = True  # Whether leaving out an argument that shows no default means null.
+    enforces_output = False  # Whether each result is checked against the output schema itself.
 
     def __init__(self, listing: Json, options: Options) -> None:
         self.listing = {key: value for key, value in listing.items() if value is not None}
@@ -62,7 +66,15 @@ class Item(ABC):
 
     def _encode(self) -> None:
         self.key: str = self.listing[self.key_field]
-        self.encoded = jsonrpc.raw(self.listing)
+        listing = dict(self.listing)
+        if self.kind == "tools" and not self.is_relayed:
+            listing["inputSchema"] = publishing.input_schema(
+                listing["inputSchema"], self.omitted_is_null
+            )
+            if schema := listing.get("outputSchema"):
+                listing["outputSchema"] = publishing.output_schema(schema, self.enforces_output)
+            model_apis.warn(listing)
+        self.encoded = jsonrpc.raw(listing)
 
     def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
         """Return the item as another server offers it."""
@@ -109,6 +121,8 @@ def check_options(options: Mapping[str, Any], allowed: Any) -> None:
     """Raise for an option that the TypedDict `allowed` does not have."""
     if unknown := options.keys() - allowed.__optional_keys__:
         option = min(unknown)
+        if advice := porting.OPTIONS.get(option):
+            raise ValueError(f"{option}= is not an option. {advice}")
         nearest = difflib.get_close_matches(option, allowed.__optional_keys__, 1, 0)
         raise ValueError(f"{option}= is not an option. Did you mean {nearest[0]}=?")
 
@@ -120,7 +134,7 @@ def describe(signature: Signature, options: Options) -> Json:
         "name": name,
         "title": title and str(title),
         "description": description and str(description),
-        "icons": options.get("icons"),
+        "icons": porting.as_json(options.get("icons")),
         "_meta": options.get("meta"),
     }
 

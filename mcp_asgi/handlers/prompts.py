@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
+from mcp_asgi.handlers import porting
 from mcp_asgi.handlers.arguments import Arguments
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.completions import Completable
@@ -19,7 +20,9 @@ class Prompt(Completable):
 
     def __init__(self, signature: Signature, options: Options) -> None:
         self._signature = signature
-        self._arguments = Arguments(signature.fields, takes_extra=signature.takes_extra)
+        self._arguments = Arguments(
+            signature.fields, takes_extra=signature.takes_extra, fixed=signature.fixed
+        )
         schema = self._arguments.schema
         arguments = [
             {"name": name, "required": name in schema.get("required", ())}
@@ -35,6 +38,7 @@ class Prompt(Completable):
         return invoke(self._signature, call, arguments, partial(self._render, call.version))
 
     def _render(self, version: str, value: Any) -> Json:
+        value = porting.converted(value)
         turns = value if isinstance(value, list | tuple) else [value]
         messages = [_message(turn, version) for turn in turns]
         described = {key: self.listing[key] for key in ("description",) if key in self.listing}
@@ -47,4 +51,4 @@ def _message(turn: Any, version: str) -> Message:
     turn = turn if isinstance(turn, Message) else Message("user", turn)
     if turn.role not in ("user", "assistant"):
         raise ValueError(f'A message\'s role is "user" or "assistant", not {turn.role!r}.')
-    return Message(turn.role, block(turn.content, version))
+    return Message(turn.role, block(porting.converted(turn.content), version))

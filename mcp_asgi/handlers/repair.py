@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from mcp_asgi.handlers.schemas import json_type, types_of
 from mcp_asgi.protocol.errors import ToolError, quoted
 from mcp_asgi.protocol.jsonrpc import NOTHING, Json
 
@@ -14,7 +15,12 @@ MAX_PROBLEMS = 50
 
 Path = tuple[Any, ...]
 Problems = list[tuple[Path, str]]
-_JSON_TYPES = {dict: "object", list: "array"}
+# Cursor adds this parameter to a tool that has none, because some models need one.
+_DUMMY = "random_string"
+# Past this, a client in JavaScript has rounded the digits that it took for a number.
+_MAX_EXACT = 2**53 - 1
+# For these, pydantic reads a number as seconds.
+_TIME_FORMATS = ("date-time", "date", "time", "duration")
 
 
 class InvalidArguments(ToolError):
@@ -59,23 +65,23 @@ class _Repair:
         self._seen: dict[int, tuple[list[Json], set[str | None]]] = {}  # By a subschema's id.
 
     def value(self, value: Any, schema: Any, path: Path) -> Any:
-        if (known := self._seen.get(id(schema))) is None:
-            choices = self._choices(schema)
-            known = self._seen[id(schema)] = choices, {t for each in choices for t in _types(each)}
-        choices, types = known
+        choices, types = self._read(schema)
         if None in types:
             return value
         if isinstance(value, str) and "string" not in types:
             with suppress(msgspec.DecodeError):
                 decoded = msgspec.json.decode(value)
                 value = value if isinstance(decoded, str) else decoded
+        if type(value) is int and "string" in types and not types & {"integer", "number"}:
+            is_time = any(choice.get("format") in _TIME_FORMATS for choice in choices)
+            return value if is_time or abs(value) > _MAX_EXACT else str(value)
         if isinstance(value, float) and "integer" in types and "number" not in types:
             return int(value) if value.is_integer() else value
         if isinstance(value, bool) and "boolean" not in types and types & {"integer", "number"}:
             self.problems.append((path, "Input should be a number, not a boolean"))
         if not isinstance(value, dict | list):
             return value
-        fitting = [choice for choice in choices if _JSON_TYPES[type(value)] in _types(choice)]
+        fitting = [choice for choice in choices if json_type(value) in types_of(choice)]
         if isinstance(value, dict) and len(fitting) > 1:
             fitting = [max(fitting, key=lambda choice: _likeness(value, choice))]
         if len(fitting) != 1:
@@ -83,6 +89,20 @@ class _Repair:
         if isinstance(value, dict):
             return self._object(value, fitting[0], path)
         return self._array(value, fitting[0], path)
+
+    def _read(self, schema: Any) -> tuple[list[Json], set[str | None]]:
+        """Return a schema's alternatives, and all their types."""
+        if (known := self._seen.get(id(schema))) is None:
+            choices = self._choices(schema)
+            types = {kind for each in choices for kind in types_of(each)}
+            known = self._seen[id(schema)] = choices, types
+        return known
+
+    def _is_placeholder(self, value: Any, schema: Any) -> bool:
+        """Whether this is null or empty text where the type has no such value."""
+        if value is not None and value != "":
+            return False
+        return self._read(schema)[1].isdisjoint({json_type(value), None})
 
     def _choices(self, schema: Any) -> list[Json]:
         if not isinstance(schema, dict):
@@ -105,8 +125,14 @@ class _Repair:
         others = schema.get("additionalProperties", not (self._typed and "properties" in schema))
         result = {}
         for key, item in value.items():
-            if key in known or others is not False or "patternProperties" in schema:
-                result[key] = self.value(item, known.get(key, others), (*path, key))
+            if key in known:
+                item = self.value(item, known[key], (*path, key))
+                if not self._is_placeholder(item, known[key]) or key in schema.get("required", ()):
+                    result[key] = item
+            elif key == _DUMMY and not path and not known:
+                continue
+            elif others is not False or "patternProperties" in schema:
+                result[key] = self.value(item, others, (*path, key))
             elif not self._ignore_extra:
                 self.problems.append(((*path, key), self._unknown(key, list(known))))
         return result
@@ -117,11 +143,6 @@ class _Repair:
         if nearest := difflib.get_close_matches(key[:100], known, 1):
             return f"Unknown argument. Did you mean {nearest[0]!r}?"
         return f"Unknown argument. Expected: {', '.join(known) or 'none'}."
-
-
-def _types(schema: Json) -> list[str | None]:
-    kind = schema.get("type")
-    return kind if isinstance(kind, list) else [kind]
 
 
 def _likeness(value: Json, schema: Json) -> tuple[int, int]:

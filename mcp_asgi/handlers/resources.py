@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from mcp_asgi.handlers import foreign, output
+from mcp_asgi.handlers import foreign, output, porting
 from mcp_asgi.handlers.arguments import Arguments
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.completions import Completable
@@ -45,7 +45,9 @@ class Resource(Completable):
     ) -> None:
         self._signature = signature
         self.template = template
-        self._arguments = Arguments(signature.fields, takes_extra=signature.takes_extra)
+        self._arguments = Arguments(
+            signature.fields, takes_extra=signature.takes_extra, fixed=signature.fixed
+        )
         self._check_variables()
         self._output = (
             None if _is_document(signature.returns) else output.ReturnType(signature.returns)
@@ -58,7 +60,7 @@ class Resource(Completable):
         listing = describe(signature, options) | {
             self.key_field: uri,
             "mimeType": self._mime_type,
-            "annotations": options.get("annotations"),
+            "annotations": porting.as_json(options.get("annotations")),
             "size": options.get("size"),
         }
         super().__init__(listing, options)
@@ -91,7 +93,7 @@ class Resource(Completable):
         return bool(self._hints["cacheScope"] == "public")
 
     def _contents(self, value: Any, uri: str) -> Sequence[Contents]:
-        mime_type = self._mime_type
+        value, mime_type = porting.converted(value, uri), self._mime_type
         if value is None:
             raise NotFound("Resource not found.")
         if isinstance(value, Contents):
@@ -113,7 +115,7 @@ class Template(Resource):
 
 def _is_document(annotation: Any) -> bool:
     plain = (Any, str, bytes, Contents, list[Contents], Sequence[Contents])
-    return any(annotation in (kind, kind | None) for kind in plain)
+    return porting.is_result(annotation) or any(annotation in (it, it | None) for it in plain)
 
 
 def resource(signature: Signature, uri: str, options: ResourceOptions) -> Resource:

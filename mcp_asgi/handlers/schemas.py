@@ -1,6 +1,7 @@
 """JSON Schemas as clients want them: no generated titles, and `$ref` only for recursion."""
 
 import dataclasses
+import enum
 import re
 import sys
 import typing
@@ -14,18 +15,20 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from mcp_asgi.protocol.jsonrpc import Json
 
-_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _NESTED = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "contentSchema"),
 )
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_HEADER = "x-mcp-header"
+HEADER = "x-mcp-header"
+_JSON_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_JSON_TYPES |= {dict: "object", list: "array", type(None): "null"}
 
 
 def mcp_header(name: str) -> Any:
     """In `Annotated`, ask clients to repeat an argument in the header `Mcp-Param-<name>`."""
-    return Field(json_schema_extra={_HEADER: name})
+    return Field(json_schema_extra={HEADER: name})
 
 
 class _Generator(GenerateJsonSchema):
@@ -36,6 +39,16 @@ class _Generator(GenerateJsonSchema):
 
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
+
+    def enum_schema(self, schema: Any) -> Json:
+        described = super().enum_schema(schema)
+        if self.mode == "serialization" and issubclass(schema["cls"], enum.Flag):
+            del described["enum"]  # A combination of flags is none of the members.
+        return described
+
+    def decimal_schema(self, schema: Any) -> Json:
+        # Pydantic's is a union, which Gemini refuses. Numbers are accepted all the same.
+        return {"type": "string", "description": "A decimal number."}
 
 
 def adapter_for(annotation: Any) -> TypeAdapter[Any]:
@@ -73,15 +86,21 @@ def classes_in(core_schema: Any) -> Iterator[type]:
             yield from classes_in(child)
 
 
-def rewritten(core_schema: Any, change: Callable[[Json], Json]) -> Any:
-    """Copy a pydantic core schema, with a change to each of its nodes."""
+def rewritten(
+    core_schema: Any,
+    change: Callable[[Json], Json],
+    skip: Callable[[Json], bool] = lambda node: False,
+) -> Any:
+    """Copy a pydantic core schema, with a change to each node outside those that are skipped."""
     if type(core_schema) in (list, tuple):
-        return type(core_schema)(rewritten(each, change) for each in core_schema)
+        return type(core_schema)(rewritten(each, change, skip) for each in core_schema)
     if type(core_schema) is not dict:
         return core_schema
     is_node = isinstance(core_schema.get("type"), str)  # Else its keys are the names of fields.
+    if is_node and skip(core_schema):
+        return core_schema
     data = ("default", "metadata", "expected", "members") if is_node else ()
-    copy = {key: it if key in data else rewritten(it, change) for key, it in core_schema.items()}
+    copy = {k: it if k in data else rewritten(it, change, skip) for k, it in core_schema.items()}
     return change(copy) if is_node else copy
 
 
@@ -90,7 +109,23 @@ def typed_dict(name: str, fields: Json) -> Any:
 
 
 def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> Json:
-    return inlined(adapter.json_schema(mode=mode, schema_generator=_Generator))
+    return json_schema(adapter.core_schema, mode)
+
+
+def json_schema(core_schema: Any, mode: Literal["validation", "serialization"]) -> Json:
+    return inlined(_Generator().generate(core_schema, mode))
+
+
+def json_type(value: Any) -> str | None:
+    return _JSON_TYPES.get(type(value))
+
+
+def types_of(node: Json) -> list[str | None]:
+    """The types that a schema names, or that its listed values have. None stands for any."""
+    kind, values = node.get("type"), [node["const"]] if "const" in node else node.get("enum")
+    if kind is None and values:
+        return list(dict.fromkeys(map(json_type, values)))
+    return kind if isinstance(kind, list) else [kind]
 
 
 def inlined(schema: Json) -> Json:
@@ -132,10 +167,6 @@ def _tidied(node: Json) -> Json:
     node.pop("discriminator", None)  # Its mapping would point at definitions that are gone.
     if node.get("type") == "array":
         node.setdefault("items", {})
-    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
-    if _HEADER in node and len(choices) == 1:  # Clients mirror only plainly typed properties.
-        del node["anyOf"]
-        node |= choices[0]
     return node
 
 
@@ -158,15 +189,15 @@ def mirrored_headers(schema: Json) -> dict[str, tuple[str, ...]]:
     """Map each `Mcp-Param-*` header of a tool to the path of the argument that it repeats."""
     headers: dict[str, tuple[str, ...]] = {}
     for node, path in walk(schema):
-        if _HEADER not in node:
+        if HEADER not in node:
             continue
-        name = node[_HEADER]
+        name = node[HEADER]
         if not isinstance(name, str) or not _TOKEN.fullmatch(name):
-            raise ValueError(f"{_HEADER} {name!r} is not a valid header name")
+            raise ValueError(f"{HEADER} {name!r} is not a valid header name")
         if not path or node.get("type") not in ("string", "integer", "boolean"):
-            raise ValueError(f"{_HEADER} {name!r} must be on a plain str, int or bool property")
+            raise ValueError(f"{HEADER} {name!r} must be on a plain str, int or bool property")
         if headers.setdefault(f"mcp-param-{name.lower()}", path) != path:
-            raise ValueError(f"{_HEADER} {name!r} is used twice")
+            raise ValueError(f"{HEADER} {name!r} is used twice")
     return headers
 
 

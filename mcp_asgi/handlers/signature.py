@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from mcp_asgi.handlers import foreign
+from mcp_asgi.handlers import foreign, porting
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.handler import Handler
 from mcp_asgi.handlers.questions import Question
@@ -42,7 +42,7 @@ class Signature(Handler):
         self.dependencies: list[Parameter] = []
         self.takes_extra = False
         self._asked: list[tuple[Parameter, Question]] = []
-        signature = inspect.signature(function)
+        signature, self.fixed = _open_signature(function)
         self.names = list(signature.parameters)
         for parameter in signature.parameters.values():
             self._classify(parameter)
@@ -58,6 +58,7 @@ class Signature(Handler):
             signature.parameters[self.names[0]].kind is not Parameter.KEYWORD_ONLY
         )
         self._check_wrapper()
+        porting.check_body(inner, self.contexts)
 
     def _given(self) -> list[str]:
         """The parameters whose values are known before any question is asked."""
@@ -115,6 +116,7 @@ class Signature(Handler):
         kind, *notes = typing.get_args(annotation) if is_annotated else (annotation,)
         members = typing.get_args(kind) if is_union(kind) else (kind,)
         marks = [*notes, parameter.default]
+        porting.check_parameter(name, members, marks)
         if any(foreign.is_instance(mark, foreign.DEPENDENCY_MARKER) for mark in marks) or (
             foreign.is_subclass(kind, foreign.DEPENDENCY_TYPE)
         ):
@@ -144,6 +146,26 @@ class Signature(Handler):
             outer = inspect.signature(self.function, follow_wrapped=False).parameters
             if "request" in outer and "request" not in self.requests:
                 raise ValueError("its decorator needs the request. Make `request` come first")
+
+
+def _open_signature(function: Callable[..., Any]) -> tuple[inspect.Signature, set[str]]:
+    """Return the parameters that are left to fill, and the names that a `partial` has fixed.
+
+    To `inspect`, a bound keyword is only a default, and `update_wrapper` hides the partial.
+    """
+    bound = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    if not isinstance(bound, partial):
+        return inspect.signature(function), set()
+    inner, fixed = _open_signature(bound.func)
+
+    def stand_in() -> None: ...
+
+    stand_in.__signature__ = inner  # type: ignore[attr-defined]
+    keywords = {name: None for name in bound.keywords if name not in fixed}
+    outer = inspect.signature(partial(stand_in, *bound.args, **keywords))
+    left = {name: each for name, each in outer.parameters.items() if name not in keywords}
+    fixed |= {*inner.parameters, *keywords} - left.keys()
+    return outer.replace(parameters=list(left.values())), fixed
 
 
 def innermost(function: Callable[..., Any]) -> Any:

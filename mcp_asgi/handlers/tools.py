@@ -1,6 +1,7 @@
 """Tools: validated arguments in, content blocks and structured data out."""
 
 import operator
+import re
 import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw
 
-from mcp_asgi.handlers import foreign, output, schemas
+from mcp_asgi.handlers import foreign, output, porting, publishing, schemas, values
 from mcp_asgi.handlers.arguments import Arguments
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Item, Options, check_name, describe, invoke
@@ -42,6 +43,7 @@ class ToolOptions(Options, total=False):
 
 class Tool(Item):
     kind = "tools"
+    omitted_is_null = False  # Its schema shows every default that is null.
 
     def __init__(self, signature: Signature, options: ToolOptions) -> None:
         self._signature = signature
@@ -52,16 +54,17 @@ class Tool(Item):
             raw_schema=options.get("input_schema"),
             ignore_extra=options.get("ignore_extra", False),
             takes_extra=signature.takes_extra,
+            fixed=signature.fixed,
         )
         self._check_inputs(self._arguments.schema, raw="input_schema" in options)
-        self.headers = schemas.mirrored_headers(self._arguments.schema)
+        self.headers = _mirrored_headers(self._arguments.schema)
         self._output: output.ReturnType | None = None
         self._wrap: bool | None = None  # Whether data goes under "result", if a schema says.
         self._check: Callable[[Any], list[Any]] | None = None
         listing: Json = describe(signature, options) | {
             "inputSchema": self._arguments.schema,
             "outputSchema": self._plan_output(options.get("output_schema")),
-            "annotations": {HINTS[k]: v for k, v in options.items() if k in HINTS} or None,
+            "annotations": {HINTS[k]: bool(v) for k, v in options.items() if k in HINTS} or None,
         }
         check_name(listing["name"])
         super().__init__(listing, options)
@@ -71,7 +74,9 @@ class Tool(Item):
         if schema["type"] != "object":
             raise ValueError('its input_schema must have "type": "object"')
         unknown = schema.get("properties", {}).keys() - signature.fields.keys()
-        if raw and unknown and not signature.takes_extra:
+        if signature.takes_extra:
+            unknown &= signature.fixed
+        if raw and unknown:
             name = min(unknown)
             raise ValueError(f"its input_schema lists {name!r}, but it has no such parameter")
 
@@ -79,6 +84,7 @@ class Tool(Item):
         returns = self._signature.returns
         if raw_schema is not None:
             schema, self._check = raw_schema, schemas.checker(raw_schema)
+            self.enforces_output = True
         elif returns in (Any, str, types.NoneType):
             return None
         elif _is_content(returns):
@@ -98,16 +104,22 @@ class Tool(Item):
         return invoke(self._signature, call, arguments, partial(self._render, call.version))
 
     def _render(self, version: str, value: Any) -> Json:
-        if isinstance(value, ToolResult):
-            return self._render_whole(value, version)
+        is_declared_list = type(value) is list and self._wrap is not None  # It holds no blocks.
+        if type(value) not in values.SCALARS and not is_declared_list:
+            value = porting.converted(value)
+            if isinstance(value, ToolResult):
+                return self._render_whole(value, version)
         if self._wrap is None:
             if self._signature.returns is types.NoneType:
                 return {"content": []}
             if type(value) is str and value.isascii():  # This always encodes, so skip the check.
                 return {"content": [Text(value)]}
-            if isinstance(value, str | Content) or foreign.is_instance(value, foreign.LAZY_STRING):
+            if isinstance(value, str | Content):
                 return {"content": _blocks([value], version)}
-            if value is None or (value == [] and self._signature.returns is not Any):
+            if foreign.is_instance(value, foreign.LAZY_STRING + foreign.STORED_FILE):
+                return {"content": _blocks([values.converted(value)], version)}
+            is_empty = isinstance(value, list) and not value
+            if value is None or (is_empty and self._signature.returns is not Any):
                 return {"content": []}
             if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
                 return {"content": _blocks(value, version)}
@@ -133,6 +145,17 @@ class Tool(Item):
         return output.structured(data, self._wrap)
 
 
+def _mirrored_headers(schema: Json) -> dict[str, tuple[str, ...]]:
+    headers = schemas.mirrored_headers(publishing.input_schema(schema, omitted_is_null=False))
+    for name in headers:
+        if (usable := re.sub("[^a-z0-9]", "-", name)) != name:
+            raise ValueError(
+                f"gunicorn and nginx drop a header with a name like {name!r}. "
+                f"Write mcp_header({usable.removeprefix('mcp-param-').title()!r})"
+            )
+    return headers
+
+
 def _blocks(content: Iterable[Any], version: str) -> Raw:
     # Encoded here, so that text which JSON cannot carry fails inside the handler's transaction.
     return jsonrpc.raw([block(each, version) for each in content])
@@ -141,6 +164,8 @@ def _blocks(content: Iterable[Any], version: str) -> Raw:
 def _is_content(annotation: Any) -> bool:
     """Whether a return type speaks of content blocks, which have no output schema."""
     if isinstance(annotation, type) and issubclass(annotation, Content | ToolResult):
+        return True
+    if porting.is_result(annotation):
         return True
     members = typing.get_args(annotation)
     if typing.get_origin(annotation) is Annotated:

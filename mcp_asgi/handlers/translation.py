@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+from mcp_asgi.handlers import foreign, porting
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.caller import Caller
-from mcp_asgi.handlers.failures import Unexpected
+from mcp_asgi.handlers.failures import RowNotFound, Unexpected, logger
 from mcp_asgi.handlers.guards import ResponseReturned
-from mcp_asgi.protocol.errors import McpError
+from mcp_asgi.protocol.errors import McpError, ToolError
+
+_ITEM_METHODS = ("tools/call", "prompts/get", "resources/read")
 
 
 async def translate(caller: Caller, problem: BaseException, doing: str) -> McpError:
@@ -19,6 +22,12 @@ async def translate(caller: Caller, problem: BaseException, doing: str) -> McpEr
             return error
     except Exception as another:
         problem = another
+    if doing in _ITEM_METHODS and foreign.is_instance(problem, foreign.MISSING_ROW):
+        # Its text can name tables and values, so only the log gets that.
+        logger.debug("%s found no row", doing, exc_info=problem)
+        return RowNotFound()
+    if porting.is_tool_error(problem):
+        return ToolError(problem)
     return Unexpected(problem, doing)
 
 

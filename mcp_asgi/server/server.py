@@ -4,18 +4,19 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Never, TypeVar, Unpack, overload
 
 from pydantic import PydanticUserError
 
 from mcp_asgi.backplane.hub import Hub, open_backplane
+from mcp_asgi.handlers import porting
 from mcp_asgi.handlers.completions import Completable, check_completer
 from mcp_asgi.handlers.guards import Guard
 from mcp_asgi.handlers.items import Options, as_prefix, check_options
 from mcp_asgi.handlers.prompts import Prompt
 from mcp_asgi.handlers.resources import CacheScope, ResourceOptions, cache_hints, resource
 from mcp_asgi.handlers.signature import Signature
-from mcp_asgi.handlers.tools import Tool, ToolOptions
+from mcp_asgi.handlers.tools import HINTS, Tool, ToolOptions
 from mcp_asgi.protocol.content import Icon
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.server import placement
@@ -69,12 +70,20 @@ class Server:
         cache_scope: CacheScope = "private",
         ignore_extra: bool = False,
         log_arguments: bool = False,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            advice = porting.SERVER_OPTIONS.get(option := min(unknown), "")
+            raise TypeError(f"Server() has no option {option}=. {advice}".rstrip())
         if min(page_size, max_calls, question_timeout) <= 0:
             raise ConfigurationError("page_size=, max_calls= and question_timeout= must exceed 0.")
         with naming(f"Server({name!r})"):
             list_hints = cache_hints(cache_ttl, cache_scope)
-        info = {"title": title and str(title), "websiteUrl": website_url, "icons": icons}
+        info = {
+            "title": title and str(title),
+            "websiteUrl": website_url,
+            "icons": porting.as_json(icons),
+        }
         # The file that defines a server is what its project's processes have in common.
         project = os.path.realpath(placement.user_frame().f_code.co_filename)
         self.name = name
@@ -104,14 +113,21 @@ class Server:
     def instructions(self, text: str | None) -> None:
         self._state.instructions = text
 
+    if not TYPE_CHECKING:  # To a type checker, this would make every name look valid.
+
+        def __getattr__(self, name: str) -> Never:
+            advice = porting.SERVER_METHODS.get(name, "")
+            raise AttributeError(f"A Server has no attribute {name!r}. {advice}".rstrip())
+
     # Registering
 
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: str = ..., /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Offer a function as a tool. Its signature gives the schemas."""
+        porting.spread_annotations(options, HINTS)
         options.setdefault("ignore_extra", self._state.ignore_extra)
         return self._decorate(
             function,
@@ -120,7 +136,7 @@ class Server:
             lambda signature: self._state.add(Tool(signature, options)),
         )
 
-    def resource(self, uri: str, /, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+    def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
         """Offer a function as the resource at a URI, or at all that fit a `{template}`."""
         if not isinstance(uri, str):
             raise ConfigurationError(f'{_name(uri)}: write @mcp.resource("scheme://path").')
@@ -134,7 +150,7 @@ class Server:
     @overload
     def prompt(self, function: F, /, **options: Unpack[Options]) -> F: ...
     @overload
-    def prompt(self, /, **options: Unpack[Options]) -> Callable[[F], F]: ...
+    def prompt(self, function: str = ..., /, **options: Unpack[Options]) -> Callable[[F], F]: ...
     def prompt(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
         """Offer a function as a prompt. It returns text, blocks or messages."""
         return self._decorate(
@@ -177,11 +193,15 @@ class Server:
     def _decorate(
         self, function: Any, options: Any, allowed: Any, register: Callable[[Signature], None]
     ) -> Any:
+        if isinstance(function, str):
+            options.setdefault("name", function)
+            function = None
+
         def decorator(function: F) -> F:
             frame = placement.user_frame()
             with naming(_name(function)):
                 if not callable(function):
-                    raise ValueError("that is not a function. To give a name, pass name=")
+                    raise ValueError("that is not a function")
                 check_options(options, allowed)
                 signature = Signature(function, frame.f_locals)
                 signature.check_guards("guards" in options)

@@ -93,7 +93,7 @@ def test_a_function_that_cannot_be_a_tool(mcp, function, options, fix):
 @pytest.mark.parametrize(
     ("mistake", "fix"),
     [
-        (lambda mcp: mcp.tool("name"), "pass name="),
+        (lambda mcp: mcp.tool(3), "not a function"),
         (lambda mcp: [mcp.tool(fine), mcp.tool(fine)], "'fine' is taken"),
         (lambda mcp: mcp.resource(fine), "@mcp.resource"),
         (lambda mcp: mcp.resource("a://{b}")(fine), "needs a parameter 'b'"),
