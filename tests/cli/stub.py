@@ -27,7 +27,8 @@ def stub(answer, certificate=None):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.rfile.read(int(self.headers.get("content-length", 0)))
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            self.message = json.loads(body or "{}")
             with suppress(OSError):
                 self.wfile.writelines(answer(self))
 

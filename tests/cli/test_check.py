@@ -35,6 +35,7 @@ def test_nginx_with_its_defaults_passes_and_no_tool_is_called(check, deployed):
     assert not faults
     passed = {topic for topic, each in found.items() if each["status"] == "ok"}
     assert passed >= {"redirects", "origin", "versions", "sessions", "streaming", "legacy SSE"}
+    assert "listed" in found["tools"]["detail"]
     assert (
         "2026-07-28, 2025-11-25, 2025-06-18, 2025-03-26, 2024-11-05" in found["versions"]["detail"]
     )
@@ -108,6 +109,67 @@ def test_the_report_for_people(command, deployed):
     lines = command("check", deployed.url + "/mcp").stdout.splitlines()
     warning = lines.index("WARN  login       No login is needed to connect.")
     assert "pass auth=" in lines[warning + 1]
+
+
+def listing(pages, modern=True):
+    def answer(request):
+        method = request.message.get("method")
+        if method == "initialize":
+            return reply(200, {"jsonrpc": "2.0", "result": {}}, "Mcp-Session-Id: a")
+        result = {}
+        if not (modern or request.headers["mcp-session-id"]):
+            return reply(400, {"jsonrpc": "2.0"})
+        if method == "tools/list":
+            page = int(request.message["params"].get("cursor", 0))
+            result = {"tools": pages[page], "nextCursor": str(page + 1) * (page + 1 < len(pages))}
+        return reply(200, {"jsonrpc": "2.0", "result": result})
+
+    return answer
+
+
+def tool(name, top=None, **properties):
+    return {"name": name, "inputSchema": {"type": "object", "properties": properties} | (top or {})}
+
+
+@pytest.mark.parametrize("modern", [True, False])
+def test_tools_that_model_apis_refuse(command, modern):
+    text = {"type": "string"}
+    first = [tool("fine", a=text), tool("a.b"), tool("1st"), tool("paged", **{"p[n]": text})]
+    second = [
+        tool("either", {"anyOf": []}),
+        tool("bare", a={"type": "array"}),
+        tool("union", a={"type": "object", "properties": {"b": {"type": ["string", "null"]}}}),
+        tool("numbers", a={"type": "integer", "enum": [1]}),
+        tool("tree", a={"$ref": "#"}),
+        "nonsense",
+    ]
+    with stub(listing([first, second], modern)) as url:
+        found = json.loads(command("check", url, "--json").stdout)
+    details = [each["detail"] for each in found if each["topic"] == "model APIs"]
+    assert [each.partition(": ")[2] for each in details] == [
+        "'a.b'.",
+        "'1st'.",
+        "'paged' ('p[n]').",
+        "'either' (anyOf).",
+        *(f"'{name}' ('a')." for name in ("bare", "union", "numbers", "tree")),
+        "number 10.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tools", "status", "detail"),
+    [
+        ([tool("a")] * 128, "ok", "128 listed"),
+        ([tool("a")] * 129, "warn", "OpenAI takes 128"),
+        ([tool("a") | {"description": "a" * 2_000_000}], "warn", "about 500,0"),
+    ],
+    ids=["full", "too many", "too long"],
+)
+def test_the_size_of_the_tool_list(check, tools, status, detail):
+    with stub(listing([tools])) as url:
+        found = check(url)[1]
+    assert (found["tools"]["status"], found["model APIs"]["status"]) == (status, "ok")
+    assert detail in found["tools"]["detail"]
 
 
 def refusing(request):

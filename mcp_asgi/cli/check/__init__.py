@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 import httpx2
 
-from mcp_asgi.cli.check import access, protocol
+from mcp_asgi.cli.check import access, protocol, tools
 from mcp_asgi.cli.check.probe import (
     FAILURES,
     SEE_LOGS,
@@ -50,7 +50,7 @@ def _findings(probe: Probe) -> Iterator[Finding]:
     }
     if not refused:
         checks |= {"versions": protocol.versions, "streaming": protocol.streaming}
-        checks["legacy SSE"] = protocol.legacy_sse
+        checks |= {"legacy SSE": protocol.legacy_sse, "tools": tools.tools}
     for topic, check in checks.items():
         try:
             yield from check(probe)
@@ -111,4 +111,4 @@ def _refused(probe: Probe, response: ProbeResponse) -> Finding:
         fix = "Check them, and that the proxy passes the Authorization header on."
         return Finding("fail", "login", f"These credentials get {response}.", fix)
     fix = "Pass --header 'Authorization: Bearer <token>'."
-    return Finding("skip", "versions", "Versions and streams are behind the login.", fix)
+    return Finding("skip", "versions", "Versions, streams and tools are behind the login.", fix)

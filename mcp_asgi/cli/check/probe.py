@@ -48,7 +48,9 @@ def no_response(topic: str, error: Exception) -> Finding:
 class ProbeResponse:
     """A response, whose body is read on demand."""
 
-    def __init__(self, response: httpx2.Response, wait: Callable[[Awaitable[Any]], Any]) -> None:
+    def __init__(
+        self, response: httpx2.Response, wait: Callable[[Awaitable[Any]], Any], limit: int
+    ) -> None:
         self.status = response.status_code
         self.headers = response.headers
         self._kind = self.headers.get("content-type", "no content")
@@ -58,10 +60,10 @@ class ProbeResponse:
         self._bounded = httpx2.Response(
             self.status,
             headers={"content-type": self._kind},
-            content=_bounded(response),
+            content=_bounded(response, limit),
             request=response.request,
         )
-        self._events = aiter(httpx2.EventSource(self._bounded))
+        self._events = aiter(httpx2.EventSource(self._bounded, max_event_size=limit))
 
     @property
     def result(self) -> Json | None:
@@ -87,11 +89,11 @@ class ProbeResponse:
         return str(self._wait(anext((each.data async for each in self._events if each.data), "")))
 
 
-async def _bounded(response: httpx2.Response) -> AsyncIterator[bytes]:
+async def _bounded(response: httpx2.Response, limit: int) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.aiter_bytes():
-        if (size := size + len(chunk)) > _MAX_BYTES:
-            raise ValueError(f"the body is over {_MAX_BYTES} bytes.")
+        if (size := size + len(chunk)) > limit:
+            raise ValueError(f"the body is over {limit} bytes.")
         yield chunk
 
 
@@ -121,14 +123,19 @@ class Probe:
 
     @contextmanager
     def open(
-        self, method: str, url: str, headers: Headers, body: Json | None = None
+        self,
+        method: str,
+        url: str,
+        headers: Headers,
+        body: Json | None = None,
+        limit: int = _MAX_BYTES,
     ) -> Iterator[ProbeResponse]:
         """Send exactly these headers. Redirects are not followed."""
         self._http.cookies.clear()
         request = self._http.build_request(method, url, headers=headers, json=body)
         response = self._wait(self._http.send(request, stream=True))
         try:
-            yield ProbeResponse(response, self._wait)
+            yield ProbeResponse(response, self._wait, limit)
         finally:
             self._wait(response.aclose())
 
