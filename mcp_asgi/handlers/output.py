@@ -60,7 +60,7 @@ class ReturnType:
         # Pydantic writes NaN and the infinities as null, which would pass for a missing value.
         if self._has_floats and b"null" in data and _may_hold_nan(value):
             plain = self._serializer.to_python(value, warnings=False)
-            _refuse_nan(to_json(plain, fallback=values.converted, bytes_mode="hex"))
+            _refuse_nan(to_json(plain, fallback=_converted_or_none, bytes_mode="hex"))
         return data
 
     def _fallback(self, value: Any) -> Any:
@@ -103,6 +103,11 @@ def _may_hold_nan(value: Any) -> bool:
         return _PACKED_NAN.search(msgspec.msgpack.encode(value)) is not None
     except (TypeError, ValueError, OverflowError):
         return True
+
+
+def _converted_or_none(value: Any) -> Any:
+    known = values.converted(value)
+    return None if known is value else known
 
 
 def _refuse_nan(data: bytes) -> None:

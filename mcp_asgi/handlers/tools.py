@@ -85,7 +85,7 @@ class Tool(Item):
         if raw_schema is not None:
             schema, self._check = raw_schema, schemas.checker(raw_schema)
             self.enforces_output = True
-        elif returns in (Any, str, types.NoneType):
+        elif returns in (Any, types.NoneType) or _without_notes(returns) is str:
             return None
         elif _is_content(returns):
             # There is no schema, because some results have no data. Any data is still filtered.
@@ -163,19 +163,21 @@ def _blocks(content: Iterable[Any], version: str) -> Raw:
 
 def _is_content(annotation: Any) -> bool:
     """Whether a return type speaks of content blocks, which have no output schema."""
+    annotation = _without_notes(annotation)
     if isinstance(annotation, type) and issubclass(annotation, Content | ToolResult):
         return True
     if porting.is_result(annotation):
         return True
-    members = typing.get_args(annotation)
-    if typing.get_origin(annotation) is Annotated:
-        return members[0] is str or _is_content(members[0])
-    return any(map(_is_content, members))
+    return any(map(_is_content, typing.get_args(annotation)))
+
+
+def _without_notes(annotation: Any) -> Any:
+    is_annotated = typing.get_origin(annotation) is Annotated
+    return typing.get_args(annotation)[0] if is_annotated else annotation
 
 
 def _data_members(annotation: Any) -> list[Any]:
     """The members of a union that are not content."""
-    if typing.get_origin(annotation) is Annotated:
-        return _data_members(typing.get_args(annotation)[0])
+    annotation = _without_notes(annotation)
     members = typing.get_args(annotation) if is_union(annotation) else ()
     return [each for each in members if not _is_content(each)]

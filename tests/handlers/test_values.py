@@ -1,7 +1,7 @@
 """Everyday values and errors of ORMs and other libraries."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import flask
 import numpy
@@ -10,7 +10,7 @@ import sqlalchemy
 from django.core.exceptions import ObjectDoesNotExist
 from django.db.models.fields.files import FieldFile, FileField
 from fastapi import Depends, FastAPI
-from pydantic import BaseModel
+from pydantic import BaseModel, NameEmail
 from sqlalchemy import orm
 from sqlalchemy.exc import NoResultFound
 from starlette.testclient import TestClient
@@ -71,6 +71,8 @@ def returning(value, annotation=Any):
         ({"file": STORED}, Any, {"file": "a/b.png"}),
         ({"file": STORED, "data": memoryview(b"\xff")}, Photo, {"file": "a/b.png", "data": "/w=="}),
         (Photo(file="a", data=b"a"), Photo, {"file": "a", "data": "YQ=="}),
+        (("A <a@b.de>", None), tuple[NameEmail, float | None], {"result": ["A <a@b.de>", None]}),
+        (["a"], list[Annotated[str, "A name."]] | None, {"result": ["a"]}),
         (b"\xff\xfe", bytes, {"result": "//4="}),
         ({"a": None, "NaN": "Infinity", "b": 2**64 - 2**52}, dict, None),
     ],
