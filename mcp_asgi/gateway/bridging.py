@@ -35,7 +35,7 @@ def bridge(
             raise ConfigurationError("The bridge's URL must start with http:// or https://.")
         _pass_instructions(server, include(server, url, "", {}, headers=headers))
     for prefix, (upstream, settings) in read_config(Path(config)).items() if config else ():
-        server.include(upstream, prefix, wait=_WAIT_SECONDS, **settings)
+        server.include(upstream, prefix, **{"wait": _WAIT_SECONDS} | settings)
     return server
 
 

@@ -41,6 +41,7 @@ class CommandTarget(Target):
             raise ValueError("env= takes strings for names and values")
         changes = {"env": {**(command.env or {}), **(env or {})}, "cwd": cwd or command.cwd}
         self._parameters = command.model_copy(update=changes)
+        _check_for_os(self._parameters)
         self.log_name = command.command
 
     def attempts(self, era: Era) -> Sequence[tuple[Opener, Era]]:
@@ -52,6 +53,24 @@ class CommandTarget(Target):
         client = gevent_stdio_client if gevent_active() else stdio_client
         # A replaced sys.stderr may have no file descriptor to hand down.
         return client(_ending_with_parent(self._parameters), sys.__stderr__ or sys.stderr)
+
+
+def _check_for_os(parameters: StdioServerParameters) -> None:
+    """Name what the system would refuse. The messages leave out values, which may be secrets."""
+    texts = {"its command": parameters.command, "its cwd": str(parameters.cwd or "")}
+    texts |= {f"its argument {n}": word for n, word in enumerate(parameters.args, 1)}
+    for name, value in (parameters.env or {}).items():
+        if not name or "=" in name:
+            raise ValueError('a name in its env is empty, or has "=" in it')
+        texts[f"{name!r} in its env"] = name + value
+    for place, text in texts.items():
+        try:
+            encoded = os.fsencode(text)
+        except UnicodeEncodeError as error:
+            problem = f"has a character that this locale's encoding, {error.encoding}, lacks"
+            raise ValueError(f"{place} {problem}. Set PYTHONUTF8=1") from None
+        if b"\0" in encoded:
+            raise ValueError(f"{place} has a NUL character, which no command can be given")
 
 
 def _ending_with_parent(parameters: StdioServerParameters) -> StdioServerParameters:

@@ -1,5 +1,7 @@
 """What callers are told when an upstream fails. It never includes an address or a command."""
 
+from os import PathLike
+
 import httpx2
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
@@ -56,6 +58,8 @@ def reason(problem: BaseException) -> str:
             return "it did not answer in time"
         case FileNotFoundError():
             return "its command or folder was not found"
+        case OSError(strerror=str(why), filename=str() | PathLike()):
+            return f"its command cannot be started: {why}"
         case ConnectionClosedError() | httpx2.TransportError():
             return "the connection was lost"
         case MCPError() as error:

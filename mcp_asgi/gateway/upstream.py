@@ -49,20 +49,25 @@ def include(
     """Implement `Server.include` for all but our own `Server`. Nothing starts before first use."""
     name = prefix.rstrip("_-.")
     try:
-        if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
-            raise ValueError("a prefix has only letters, digits, _ - and .")
-        kind = _target_class(other)
-        known = {*_keywords(kind), *_keywords(UpstreamSettings)}
-        if unknown := keywords.keys() - known:
-            listed = ", ".join(sorted(known))
-            raise ValueError(f"{min(unknown)}= is not among its options: {listed}")
-        for_target = {key: value for key, value in keywords.items() if key in _keywords(kind)}
-        for_settings = {key: value for key, value in keywords.items() if key not in for_target}
-        upstream = Upstream(kind(other, **for_target), prefix, options, **for_settings)
+        upstream = make_upstream(other, prefix, options, **keywords)
     except ValueError as error:
         raise ConfigurationError(f"include({name and f'prefix={name!r}'}): {error}.") from None
     upstream.install(server)
     return upstream
+
+
+def make_upstream(other: Includable, prefix: str, options: Options, **keywords: Any) -> "Upstream":
+    """Raise ValueError for a mistake in the arguments."""
+    if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
+        raise ValueError("a prefix has only letters, digits, _ - and .")
+    kind = _target_class(other)
+    known = {*_keywords(kind), *_keywords(UpstreamSettings)}
+    if unknown := keywords.keys() - known:
+        listed = ", ".join(sorted(known))
+        raise ValueError(f"{min(unknown)}= is not among its options: {listed}")
+    for_target = {key: value for key, value in keywords.items() if key in _keywords(kind)}
+    for_settings = {key: value for key, value in keywords.items() if key not in for_target}
+    return Upstream(kind(other, **for_target), prefix, options, **for_settings)
 
 
 def _target_class(other: object) -> Callable[..., Target]:

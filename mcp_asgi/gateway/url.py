@@ -49,10 +49,7 @@ class UrlTarget(Target):
             raise ValueError("a URL starts with http:// or https://, and names a host")
         if transport not in ("http", "sse", None):
             raise ValueError('transport= is "http" or "sse"')
-        self._headers = {header_name(name): value for name, value in (headers or {}).items()}
-        for name, value in self._headers.items():
-            if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
-                raise ValueError(f"the header {name!r} must be one line of ASCII text")
+        self._headers = checked_headers(headers or {})
         self.forwarded = header_names(forward_headers)
         if both := self._headers.keys() & self.forwarded:
             raise ValueError(f"{min(both)!r} is both in headers= and in forward_headers=")
@@ -130,6 +127,14 @@ async def open_streams(
         )
     async with aclosing(client), transport as streams:
         yield streams
+
+
+def checked_headers(given: Headers) -> dict[str, str]:
+    headers = {header_name(name): value for name, value in given.items()}
+    for name, value in headers.items():
+        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
+            raise ValueError(f"the header {name!r} must be one line of ASCII text")
+    return headers
 
 
 def _is_followed(redirect: httpx2.Response) -> bool:

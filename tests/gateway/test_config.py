@@ -114,19 +114,72 @@ def test_the_bridges_own_entry_is_left_out(write):
     [
         ('{\n"a": }', "is not JSON: line 2"),
         ("[]", "no enabled server"),
-        ({"mcpServers": {"a": "run"}}, "'a': it must be an object"),
-        ({"mcpServers": {"a": {"args": []}}}, 'needs a "command"'),
+        ({"mcpServers": {"a": "run"}}, "'a' is left out: it must be an object"),
+        ({"mcpServers": {"a": {"args": []}}}, 'with a "command"'),
         ({"mcpServers": {"a": {"type": "ws", "url": URL}}}, "type 'ws'"),
         ({"mcpServers": {"a": {"url": "run it"}}}, "must start with http"),
         ({"mcpServers": {"a": {"url": URL, "headers": {"K": "${UNSET}"}}}}, "UNSET is not set"),
         ({"mcpServers": {"a": {"url": URL, "headers": {"K": "${input:k}"}}}}, "cannot prompt"),
         ({"mcpServers": {"a": {"command": "run", "env": ["A=1"]}}}, '"env" must be an object'),
-        ({"mcpServers": {"a b": {"url": URL}, "a/b": {"url": URL}}}, "that no other has"),
     ],
 )
 def test_mistakes_are_named(write, document, message):
     with pytest.raises(ConfigurationError, match=message):
         bridge(config=write(document))
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"type": "ws", "url": "ws://127.0.0.1"}, "its type 'ws' is not supported"),
+        (None, "must be an object"),
+        ({"url": "unix:///run/a.sock"}, "must start with http"),
+        ({"url": "http://127.0.0.1:port"}, "URL is malformed"),
+        ({"url": URL, "headers": {"K": "hunter2é"}}, "'k' must be one line of ASCII"),
+        ({"url": URL, "includeTools": [{}]}, "where text belongs"),
+        ({"url": URL, "bearer_token_env_var": "hunter2"}, "names is not set"),
+        ({"url": URL, "tool_timeout_sec": "soon"}, '"tool_timeout_sec" must be a number'),
+        ({"command": "run 'a"}, "No closing quotation"),
+        ({"command": "run", "args": ["${config:a.b}"]}, "only the editor knows"),
+        ({"command": "run", "envFile": "absent"}, "absent' cannot be read"),
+        ({"command": "run", "env": {"K": "hunter2\0"}}, "'K' in its env has a NUL"),
+        ({"command": "run", "env": {"K=hunter2": ""}}, 'has "=" in it'),
+        ({"command": "run", "args": ["a", "\0"]}, "its argument 2 has a NUL"),
+        ({"command": "run", "cwd": "\0"}, "its cwd has a NUL"),
+        ({"command": "run", "sandboxEnabled": True}, "has no sandbox"),
+        ({"command": "run", "environment_id": "cloud"}, "remote environment"),
+    ],
+)
+def test_a_bad_entry_is_left_out_and_named(write, caplog, entry, cause):
+    path = write({"mcpServers": {"a": {"url": URL}, "bad": entry, "z": {"command": "run"}}})
+    assert [*read_config(path)] == ["a", "z"]
+    [warning] = caplog.messages
+    assert "server 'bad' is left out" in warning and cause in warning and "hunter2" not in warning
+
+
+def test_of_two_names_with_one_prefix_the_first_stays(write, caplog):
+    path = write({"mcpServers": {"a b": {"url": URL}, "a/b": {"command": "run"}}})
+    assert read_config(path)["a_b"][0] == URL
+    assert "'a/b' is left out" in caplog.text
+
+
+def test_a_required_entry_stops_the_bridge(write):
+    path = write({"a": {"url": URL}, "b": {"url": "${UNSET}", "required": True}})
+    with pytest.raises(ConfigurationError, match="'b' is required, but the environment"):
+        read_config(path)
+
+
+@pytest.mark.parametrize("key", ["oauth", "auth", "timeout", "env", "hedaers"])
+def test_a_key_that_has_no_effect_is_named(write, caplog, key):
+    entry = {"url": URL, key: {"clientId": "hunter2"}, "description": "A", "args": []}
+    assert [*read_config(write({"a": entry}))] == ["a"]
+    [warning] = caplog.messages
+    assert f"{key!r} is not supported" in warning and "hunter2" not in warning
+
+
+def test_a_file_in_another_encoding(write):
+    with pytest.raises(ConfigurationError, match="line 2, is not UTF-8"):
+        read_config(write('{\n"Café": {}}', "cp1252"))
 
 
 def test_mistakes_in_the_arguments(tmp_path):
