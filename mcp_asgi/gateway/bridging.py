@@ -35,7 +35,8 @@ def bridge(
             raise ConfigurationError("The bridge's URL must start with http:// or https://.")
         _pass_instructions(server, include(server, url, "", {}, headers=headers))
     for prefix, (upstream, settings) in read_config(Path(config)).items() if config else ():
-        server.include(upstream, prefix, **{"wait": _WAIT_SECONDS} | settings)
+        settings.setdefault("wait", _WAIT_SECONDS)
+        server.include(upstream, prefix, **settings)
     return server
 
 

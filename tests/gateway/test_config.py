@@ -114,6 +114,7 @@ def test_the_bridges_own_entry_is_left_out(write):
     [
         ('{\n"a": }', "is not JSON: line 2"),
         ("[]", "no enabled server"),
+        ("", "no enabled server"),
         ({"mcpServers": {"a": "run"}}, "'a' is left out: it must be an object"),
         ({"mcpServers": {"a": {"args": []}}}, 'with a "command"'),
         ({"mcpServers": {"a": {"type": "ws", "url": URL}}}, "type 'ws'"),

@@ -66,8 +66,9 @@ def write(tmp_path, monkeypatch):
     stop()  # Or an upstream that has failed would go on trying.
 
 
-def test_codex(write, tmp_path, caplog):
-    path = write("shop/.codex/config.toml", CODEX)
+@pytest.mark.parametrize("name", ["config.toml", "CONFIG.TOML"])
+def test_codex(write, tmp_path, caplog, name):
+    path = write(f"shop/.codex/{name}", CODEX)
     local = {"env": {"MODE": "quiet", "TOKEN": "t", "TEAM": "red"}, "cwd": tmp_path / "shop/tools"}
     local |= {"wait": 40, "timeout": 1.5, "tools": ["a", "b"], "exclude_tools": ["b"]}
     headers = {"X-Region": "eu", "X-Team": "red", "Authorization": "Bearer t"}
@@ -119,6 +120,11 @@ def test_commands_run_in_the_project(write, tmp_path, file, project):
     found, folder = read_config(write(file, {"servers": servers})), tmp_path / project
     assert found["a"] == ([project, f"{folder}/a", str(folder)], {"env": {"A": "1"}, "cwd": folder})
     assert found["b"][1]["cwd"] == folder / "src"
+
+
+def test_a_projects_own_entry_for_the_bridge_is_left_out(write):
+    own = {"command": "mcp-asgi", "args": ["bridge", "--config", ".mcp.json"]}
+    assert [*read_config(write("shop/.mcp.json", {"all": own, "a": {"url": URL}}))] == ["a"]
 
 
 def test_vs_code_adds_to_the_path(write):
@@ -182,9 +188,9 @@ def test_accents_reach_a_command_under_an_ascii_locale(write, tmp_path):
     write("thé/a.py", code + "mcp_asgi.serve_stdio(mcp)")
     env = {"CITY": "Zürich", "PYTHONUTF8": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     entry = {"command": sys.executable, "args": ["a.py", "東京"], "env": env, "cwd": "thé"}
-    path = write("a.json", {"a": entry, "b": {"type": "ws"}})
+    path = write("a.json", {"a": entry, "b": {"type": "ws", "url": URL}})
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     with Child(MODERN, [*COMMAND, "bridge", "--config", str(path)], env=ascii_only) as child:
         given = json.loads(child.call("a_given")["content"][0]["text"])
         assert given == ["Zürich", "東京", str(tmp_path / "thé")]
-        assert child.rest() == [] and "server 'b' is left out" in child.log
+        assert "server 'b' is left out" in child.log

@@ -42,13 +42,14 @@ def read_config(path: Path) -> dict[str, tuple[str | list[str], Json]]:
                 raise ConfigurationError(f"{where} is required, but {error}.") from None
             mistakes.append(f"{where} is left out: {error}.")
             continue
-        if _is_this_bridge(upstream, path):
+        if _is_this_bridge(upstream, options.get("cwd"), path):
             logger.info("%s is this bridge itself, and is left out.", where)
         else:
             found[prefix] = (upstream, options)
             _warn_of_unread(where, entry.unread())
     if not found:
-        empty = f'{path} has no enabled server under "mcpServers".'
+        section = "[mcp_servers]" if dialect.client == "Codex" else '"mcpServers"'
+        empty = f"{path} has no enabled server under {section}."
         raise ConfigurationError("\n".join(mistakes) or empty)
     for mistake in mistakes:
         logger.warning("%s", mistake)
@@ -61,9 +62,9 @@ def _warn_of_unread(where: str, keys: list[str]) -> None:
         logger.warning("%s: %r is not supported, and is ignored.%s", where, key, advice)
 
 
-def _is_this_bridge(upstream: str | list[str], path: Path) -> bool:
+def _is_this_bridge(upstream: str | list[str], cwd: Path | None, path: Path) -> bool:
     """A client's own config file may list this bridge, which would then start itself forever."""
     if not isinstance(upstream, list) or "bridge" not in upstream:
         return False
     named = (os.path.expanduser(word.removeprefix("--config=")) for word in upstream)
-    return any(os.path.realpath(each) == os.path.realpath(path) for each in named)
+    return any(os.path.realpath(Path(cwd or "", each)) == os.path.realpath(path) for each in named)

@@ -28,11 +28,16 @@ def read_entries(path: Path) -> Json:
     return {name: entry for name, entry in entries.items() if name not in disabled}
 
 
+def is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
 def _parse(path: Path) -> Any:
-    syntax, parse = ("TOML", tomllib.loads) if path.suffix == ".toml" else ("JSON", _parse_json)
+    syntax, parse = ("TOML", tomllib.loads) if is_toml(path) else ("JSON", _parse_json)
     try:
         data = path.read_bytes()
-        return parse(data.decode(json.detect_encoding(data)))
+        text = data.decode(json.detect_encoding(data))
+        return parse(text) if text.strip() else {}
     except OSError as error:
         raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
