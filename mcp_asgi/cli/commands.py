@@ -12,6 +12,7 @@ from mcp_asgi.cli import targets
 from mcp_asgi.http.asgi import asgi_app
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.stdio.pipes import serve_stdio, take_over
+from mcp_asgi.terminal.commands import require_extra
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
@@ -41,6 +42,7 @@ _headers = click.option(
     help="Send 'Name: value' with each request. May be repeated.",
 )
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_path = click.option("--path", help="Where an ASGI app has the endpoint, if not at /mcp.")
 
 
 def _timeout(default: float | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -54,7 +56,7 @@ def cli() -> None:
     """Serve, try and examine MCP servers.
 
     A TARGET is package.module:name or file.py:name. For `list`, `call` and `config` it may
-    also be a URL.
+    also be a URL, and for `list` and `call` an ASGI app that has a server mounted.
     """
 
 
@@ -99,14 +101,16 @@ def bridge(url: str | None, headers: dict[str, str], config: str | None) -> None
 @cli.command("list")
 @click.argument("target")
 @_headers
+@_path
 @_timeout(30)
 @_json
-def list_(target: str, headers: dict[str, str], timeout: float, as_json: bool) -> None:
+def list_(target: str, headers: dict[str, str], path: str | None, **options: Any) -> None:
     """Show the tools, resources and prompts of TARGET."""
-    from mcp_asgi.cli import client, display
+    require_extra()
+    from mcp_asgi.cli.connections import connect
+    from mcp_asgi.terminal.client import list_items
 
-    found = client.run(target, headers, timeout, client.list_all)
-    (_print_json if as_json else display.listing)(found)
+    sys.exit(list_items(connect(target, headers, path), **options))
 
 
 @cli.command()
@@ -114,22 +118,24 @@ def list_(target: str, headers: dict[str, str], timeout: float, as_json: bool) -
 @click.argument("tool")
 @click.argument("arguments", nargs=-1)
 @_headers
+@_path
 @_timeout(None)
 @_json
+@click.option("--output", "-o", help="Save the result's file or text to this file or folder.")
 def call(
     target: str,
     tool: str,
     arguments: tuple[str, ...],
     headers: dict[str, str],
-    timeout: float | None,
-    as_json: bool,
+    path: str | None,
+    **options: Any,
 ) -> None:
-    """Call a TOOL with name=value ARGUMENTS, or with one JSON object. Exit with 1 if it fails."""
-    from mcp_asgi.cli import client, display
+    """Call a TOOL with name=value or name=@file ARGUMENTS, or with one JSON object."""
+    require_extra()
+    from mcp_asgi.cli.connections import connect
+    from mcp_asgi.terminal.client import call_tool
 
-    result = client.run(target, headers, timeout, lambda c: client.call(c, tool, arguments))
-    (_print_json if as_json else display.result)(result)
-    sys.exit(1 if result.get("isError") else 0)
+    sys.exit(call_tool(connect(target, headers, path), tool, arguments, **options))
 
 
 @cli.command()

@@ -1,5 +1,6 @@
 """Find the server that a command line names."""
 
+import inspect
 import os
 import sys
 from contextlib import suppress
@@ -7,11 +8,12 @@ from functools import reduce
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 from urllib.parse import urlsplit
 
 import click
 
+from mcp_asgi.http.asgi_wrapper import AsgiApp
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.server import Server, as_server
@@ -44,21 +46,41 @@ def split(target: str) -> tuple[str, str]:
 
 
 def load(target: str) -> Server:
-    """Import `package.module:name` or `path/file.py:name`."""
+    """Import a server from `package.module:name` or `path/file.py:name`."""
+    if not isinstance(found := load_any(target), Server):
+        raise click.UsageError(f"{target} is an ASGI app. Name the server that it mounts.")
+    return found
+
+
+def load_any(target: str) -> Server | AsgiApp:
+    """Import a server, or an ASGI app."""
     location, attribute = split(target)
     module = _import(location)
     try:
         found: Any = reduce(getattr, attribute.split("."), module)
     except AttributeError:
         servers = [name for name, value in vars(module).items() if isinstance(value, Server)]
+        servers += ["app"] if _is_asgi_app(getattr(module, "app", None)) else []
         hint = f" Did you mean {location}:{servers[0]}?" if servers else ""
         raise click.UsageError(f"{location} has no {attribute!r}.{hint}") from None
+    if _is_asgi_app(found):
+        return found
     try:
         return as_server(found)
     except ConfigurationError:
         if hasattr(found, "instructions"):  # It is a server, and the error is about its set-up.
             raise
-        raise click.UsageError(f"{target} is a {type(found).__name__}, not a server.") from None
+        hint = " Use `flask mcp`." if hasattr(found, "wsgi_app") else ""
+        problem = f"{target} is a {type(found).__name__}, not a server or an ASGI app."
+        raise click.UsageError(problem + hint) from None
+
+
+def _is_asgi_app(found: Any) -> TypeGuard[AsgiApp]:
+    try:
+        inspect.signature(found).bind("scope", "receive", "send")
+    except (TypeError, ValueError):
+        return False
+    return not inspect.isclass(found)
 
 
 def _import(location: str) -> ModuleType:
@@ -80,5 +102,5 @@ def _import(location: str) -> ModuleType:
         if type(error).__name__ not in ("AppRegistryNotReady", "ImproperlyConfigured"):
             raise
         raise click.UsageError(
-            f"{name} needs Django set up. Use `manage.py mcp stdio`, or its URL."
+            f"{name} needs Django set up. Use `manage.py mcp`, or its URL."
         ) from None

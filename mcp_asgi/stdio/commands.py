@@ -1,4 +1,4 @@
-"""What `manage.py mcp stdio` and `flask mcp stdio` share: from their options to a principal."""
+"""What `manage.py mcp` and `flask mcp` share: from their options to a principal."""
 
 import asyncio
 import re
@@ -28,7 +28,7 @@ def choose_server(target: str | None, mounts: Mapping[Endpoint, str]) -> Server:
     servers = {each.mcp for each in mounts} if target is None else {as_server(load_named(target))}
     if len(servers) != 1:
         raise ConfigurationError(
-            f"The app mounts {len(servers)} MCP servers. Name the one to serve, as module:name."
+            f"The app mounts {len(servers)} MCP servers. Name the one to use, as module:name."
         )
     return servers.pop()
 
@@ -54,7 +54,7 @@ def principal_from_options(
         raise ConfigurationError(f"--host takes a name such as acme.shop.example, not {host!r}.")
     own = {endpoint: path for endpoint, path in mounts.items() if endpoint.mcp is server}
     if user is None and any(endpoint.guards or endpoint.login for endpoint in own):
-        logger.warning("Serving with no user. A mount's auth= guards its URL, and not stdio.")
+        logger.warning("Serving with no user. A mount's auth= guards only its URL.")
     values = dict(map(_parse_param, params))
     mount = _fill_path(list(own.values()), values) if own else None
     return Principal(

@@ -1,5 +1,6 @@
-"""`manage.py mcp stdio` and `flask mcp stdio`."""
+"""`manage.py mcp` and `flask mcp`."""
 
+import json
 import os
 import sqlite3
 import subprocess
@@ -60,13 +61,14 @@ from django.core.management import call_command
 call_command("migrate", skip_checks=True, verbosity=0)
 from django.contrib.auth.models import User
 User.objects.create(username="ann", is_superuser=True)
+User.objects.create(username="cat")
 """
 FLASK_APP = """
 import os
 import flask_login
 from flask import Flask, g
 from flask_jwt_extended import JWTManager, jwt_required
-from mcp_asgi import Context, Server, ToolError
+from mcp_asgi import Context, File, Server, ToolError, Upload
 from mcp_asgi_flask import mount
 
 print("loading")
@@ -109,6 +111,11 @@ def last_teardown(fail: bool) -> str:
         raise ToolError("No.")
     return repr(torn_down[-1])
 
+@mcp.tool(guards=[guard])
+def shout(file: Upload, ctx: Context) -> File:
+    os.write(1, b"from the descriptor")
+    return File(f"{ctx.user.id}-{file.name}", file.read().upper())
+
 mount(app, mcp, auth=guard)
 """
 MANAGE = [sys.executable, "-m", "django", "mcp", "stdio", "--settings=settings"]
@@ -144,9 +151,9 @@ def test_django_with_a_user(project):
         assert [child.value("groups") for _ in range(5)] == ["ann 1"] * 5
 
         with closing(sqlite3.connect(project / "db", isolation_level=None)) as database:
-            database.execute("update auth_user set is_superuser = 0")
+            database.execute("update auth_user set is_superuser = 0 where id = 1")
             assert text(child.call("groups")) == "Permission denied."
-            database.execute("update auth_user set is_active = 0")
+            database.execute("update auth_user set is_active = 0 where id = 1")
             assert refusal(child, "whoami") == "The app has no active user '1'."
         assert child.rest() == []
         assert child.process.wait(30) == 0
@@ -197,3 +204,56 @@ def test_mistakes_are_named(project, command, message):
     done = subprocess.run(command, cwd=project, env=env, input="", capture_output=True, text=True)
     assert done.returncode and message in done.stderr
     assert done.stdout == "" and "Traceback" not in done.stderr
+
+
+def run(project, command, *words, input=""):
+    """Run `list` or `call` where the command has `stdio`."""
+    words = [each for each in command if each != "stdio"] + list(words)
+    env = os.environ | {"LOGIN": "session"}
+    return subprocess.run(words, cwd=project, env=env, input=input, capture_output=True, text=True)
+
+
+def test_django_lists_what_the_user_may_see(project):
+    done = run(project, MANAGE, "list", "--user=cat", "--json")
+    names = {tool["name"] for tool in json.loads(done.stdout)["tools"]}
+    assert "whoami" in names and "groups" not in names and "loading" in done.stderr
+
+
+def test_a_call_in_django_has_its_transaction(project):
+    for name, answer, status in (("saved", "y", 0), ("undone", "n", 1)):
+        words = ("call", "urls:mcp", "create", "--user=cat", f"name={name}")
+        done = run(project, MANAGE, *words, input=answer)
+        assert done.returncode == status and "Keep it?" in done.stderr
+        with closing(sqlite3.connect(project / "db", isolation_level=None)) as database:
+            removed = database.execute("delete from auth_group where name = ?", [name]).rowcount
+        assert (removed, done.stdout) == ((1, "saved\n") if status == 0 else (0, ""))
+
+
+def test_a_file_goes_through_flask(project, tmp_path):
+    (project / "a.txt").write_text("hello")
+    done = run(project, FLASK, "call", "shout", "file=@a.txt", "--user=ann", f"--output={tmp_path}")
+    assert (done.returncode, done.stdout) == (0, "") and "from the descriptor" in done.stderr
+    assert (tmp_path / "ann-a.txt").read_text() == "HELLO"
+
+
+@pytest.mark.parametrize(
+    ("command", "words", "status", "message"),
+    [
+        (MANAGE, "call groups --user=cat", 1, "Permission denied."),
+        (MANAGE, "call scoped --user=cat", 1, "orders. Pass --scope"),
+        (MANAGE, "call", 2, "Name the tool"),
+        (FLASK, "call whoami", 1, "Pass --user"),
+        (FLASK, "list --user=bob", 2, "no active user 'bob'"),
+    ],
+)
+def test_a_failed_command_says_why(project, command, words, status, message):
+    done = run(project, command, *words.split())
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_only_list_and_call_need_the_extra(project):
+    code = "import sys; sys.modules['rich'] = sys.modules['mcp'] = None; import flask.__main__"
+    command = [sys.executable, "-c", code, *FLASK[3:]]
+    assert run(project, command, "stdio").returncode == 0
+    assert "pip install 'mcp-asgi[cli]'" in run(project, command, "list").stderr
