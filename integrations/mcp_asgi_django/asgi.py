@@ -22,6 +22,7 @@ from django.http import HttpResponseBase
 from django.urls import Resolver404, URLResolver, get_resolver, set_script_prefix
 
 from mcp_asgi.host import (
+    DISCARD_BYTES,
     AsgiWrapper,
     Disconnected,
     Endpoint,
@@ -29,6 +30,7 @@ from mcp_asgi.host import (
     Scope,
     TooLarge,
     exceeds,
+    headers_of,
     in_thread,
     pool,
     read_body,
@@ -119,7 +121,7 @@ async def _receive(wrapper: AsgiWrapper, receive: Receive) -> Scope:
 
 async def _bounded_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     """For a body over the limit, return just enough for the endpoint to refuse it."""
-    if exceeds(dict(scope["headers"]).get(b"content-length", b"").decode("latin-1"), limit):
+    if exceeds(headers_of(scope).get("content-length"), limit + DISCARD_BYTES):
         return b""
     try:
         return await read_body(receive, limit)

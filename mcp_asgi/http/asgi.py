@@ -1,24 +1,29 @@
 """Run the endpoint on an event loop. The Starlette adapter builds on this too."""
 
+import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Unpack
 
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.http.asgi_wrapper import AsgiApp, AsgiWrapper, Receive, Scope, Send, send_whole
 from mcp_asgi.http.bare import BareCaller, Request, Router, serve_bare
 from mcp_asgi.http.endpoint import Endpoint
-from mcp_asgi.http.exchange import Disconnected, Exchange, TooLarge
+from mcp_asgi.http.exchange import DISCARD_BYTES, Disconnected, Exchange, TooLarge
 from mcp_asgi.http.mount import Auth, MountOptions
 from mcp_asgi.server.server import AnyServer
 
+_DRAIN_IDLE_SECONDS = 2
+
 
 def headers_of(scope: Scope) -> dict[str, str]:
+    """The headers by lower-case names, which ASGI recommends and does not require."""
     pairs: list[tuple[bytes, bytes]] = scope["headers"]
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in pairs}
     if len(headers) < len(pairs):  # Join repeats, as WSGI does: neither copy may win unseen.
         repeats: dict[str, list[str]] = {}
         for name, value in pairs:
-            repeats.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
+            repeats.setdefault(name.decode("latin-1").lower(), []).append(value.decode("latin-1"))
         return {name: ("; " if name == "cookie" else ",").join(v) for name, v in repeats.items()}
     return headers
 
@@ -38,12 +43,28 @@ async def read_body(receive: Receive, limit: int) -> bytes:
         chunks.append(chunk := message.get("body", b""))
         size, more = size + len(chunk), message.get("more_body", False)
         if size > limit:
+            chunks.clear()
+            if more:
+                await drain(receive, DISCARD_BYTES)
             raise TooLarge(limit)
     return b"".join(chunks)
 
 
+async def drain(receive: Receive, at_most: int) -> None:
+    """Drop the rest of a body, for as long as it keeps coming."""
+    more = True
+    with suppress(TimeoutError):
+        while more and at_most >= 0:
+            async with asyncio.timeout(_DRAIN_IDLE_SECONDS):
+                message = await receive()
+            at_most -= len(message.get("body", b""))
+            more = message.get("more_body", False)
+
+
 class AsgiExchange(Exchange):
     wrapper: AsgiWrapper
+    # Whether the body still waits in `receive`. An adapter sets it, unless its host takes that.
+    body_waits = False
 
     def __init__(self, caller: Caller, route: str, scope: Scope, receive: Receive) -> None:
         self.caller = caller
@@ -51,7 +72,7 @@ class AsgiExchange(Exchange):
         self.method = scope["method"]
         self.path = "".join(split_path(scope)) if scope.get("root_path") else scope["path"]
         self.headers = headers_of(scope)
-        self._scope = scope
+        self.scope = scope
         self._receive = receive
 
     def poll_disconnect(self, _: object = None) -> None:
@@ -59,18 +80,24 @@ class AsgiExchange(Exchange):
 
     @property
     def scheme(self) -> str:
-        return str(self._scope.get("scheme", "http"))
+        return str(self.scope.get("scheme", "http"))
 
     @property
     def query(self) -> str:
-        return str(self._scope.get("query_string", b""), "latin-1")
+        return str(self.scope.get("query_string", b""), "latin-1")
 
     @property
     def address(self) -> str:
-        return str((self._scope.get("client") or ("",))[0])
+        return str((self.scope.get("client") or ("",))[0])
 
     def read(self, limit: int) -> Awaitable[bytes]:
+        self.body_waits = False
         return read_body(self._receive, limit)
+
+    async def drain(self, at_most: int) -> None:
+        if self.body_waits:
+            self.body_waits = False
+            await drain(self._receive, at_most)
 
 
 def asgi_app(
@@ -95,6 +122,7 @@ def asgi_app(
         request.scope = scope
         wrapper = AsgiWrapper(scope, receive, send)
         exchange = AsgiExchange(BareCaller(request), found[0], scope, receive)
+        exchange.body_waits = True
         exchange.attach(wrapper)
         try:
             return await wrapper.send_reply(await serve_bare(router.endpoint, exchange))

@@ -5,7 +5,7 @@ A handler runs to its end inside the host's view. Only its events leave early, t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.failures import Failure, error_response
 from mcp_asgi.handlers.translation import translate
 from mcp_asgi.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, McpError
-from mcp_asgi.protocol.headers import Headers
+from mcp_asgi.protocol.headers import Headers, exceeds
 from mcp_asgi.protocol.jsonrpc import RpcMessage
 from mcp_asgi.protocol.replies import EVENTS, JSON, HeaderList, Reply, frame
 from mcp_asgi.runtime.job import Output
@@ -24,6 +24,7 @@ from mcp_asgi.server.stateless import claims_version
 
 WRAPPER = "mcp_asgi.wrapper"  # The key under which the environ or the scope has the wrapper.
 _BODY_HEADERS = ("content-type", "content-length", "content-encoding", "etag", "location")
+DISCARD_BYTES = 32 * 2**20  # How far past the limit a refused body is still read.
 
 
 class HostResponse(Struct):
@@ -80,6 +81,7 @@ class Exchange(Output, ABC):
     path: str  # As the client sees it, with any prefix, and decoded.
     headers: Headers
     environ: dict[str, Any] | None = None  # Set if a stream would hold a WSGI server's thread.
+    scope: Mapping[str, Any] = {}  # Empty on WSGI.
     wrapper: Wrapper | None = None
     supervises_streams = False  # Whether the host's library sends a standing stream's heartbeats.
 
@@ -112,6 +114,19 @@ class Exchange(Output, ABC):
     @abstractmethod
     def read(self, limit: int) -> Awaitable[bytes]:
         """Return the body. Raise TooLarge as soon as it shows to be over the limit."""
+
+    async def discard_body(self, limit: int) -> None:
+        """Read and drop what is left of a refused request's body, unless it is far too large.
+
+        Most servers reset a connection that has unread data. A client that is still sending
+        would see that, and never the 401 or 413 that tells it what to do.
+        """
+        at_most = limit + DISCARD_BYTES
+        if self.method == "POST" and not exceeds(self.headers.get("content-length"), at_most):
+            await self.drain(at_most)
+
+    async def drain(self, at_most: int) -> None:
+        """Drop up to this much of the server's input. Return at once if all has been read."""
 
     @abstractmethod
     def poll_disconnect(self, _: object = None) -> None:

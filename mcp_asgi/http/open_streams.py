@@ -22,6 +22,11 @@ logger = get_logger()
 
 _CHECK_SECONDS = 0.5
 _WARN_EVERY_SECONDS = 60
+_NEEDS_ROOM = "too many are open. To allow more, raise the mount's max_streams=."
+_NEEDS_THREADS = (
+    "each holds a thread, and this WSGI worker has {}. To allow more, add threads "
+    "(gunicorn --threads, uwsgi --threads), use gevent, or use an ASGI server."
+)
 
 
 class NoRoom(Unavailable):
@@ -42,6 +47,9 @@ class _Streams:
     def open(
         self, exchange: Exchange, lifetime: float, cap: int, for_call: bool = False
     ) -> StandingStream:
+        if servers.is_serverless(exchange.scope):
+            self._warn("a serverless function cannot hold one open. Run a web server to have them.")
+            raise NoRoom
         threads = None if exchange.environ is None else servers.threads(exchange.environ)
         stream = StandingStream(lifetime, on_thread=threads is not None)
         if threads is not None and len(self._on_threads) >= _thread_share(threads, for_call):
@@ -57,7 +65,7 @@ class _Streams:
                 if threads is not None:
                     self._on_threads.add(reference)
         if full or out_of_threads:
-            self._warn(threads if out_of_threads else None)
+            self._warn(_NEEDS_THREADS.format(threads) if out_of_threads else _NEEDS_ROOM)
             raise NoRoom
         if exchange.environ is not None:
             stream.writer = servers.socket_of(exchange.environ)
@@ -84,18 +92,10 @@ class _Streams:
         self._open.discard(reference)
         self._on_threads.discard(reference)
 
-    def _warn(self, threads: int | None) -> None:
-        if time.monotonic() < self._warned + _WARN_EVERY_SECONDS:
-            return
-        self._warned = time.monotonic()
-        if threads is None:
-            logger.warning("Refused a stream. To allow more, raise the mount's max_streams=.")
-        else:
-            logger.warning(
-                "Refused a stream: each holds a thread, and this WSGI worker has %d. To allow "
-                "more, add threads (gunicorn --threads), use gevent, or use an ASGI server.",
-                threads,
-            )
+    def _warn(self, reason: str) -> None:
+        if time.monotonic() >= self._warned + _WARN_EVERY_SECONDS:
+            self._warned = time.monotonic()
+            logger.warning("Refused a stream: %s", reason)
 
     async def run(self, stream: StandingStream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
         shutdown.listen()

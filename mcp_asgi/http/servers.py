@@ -1,4 +1,4 @@
-"""What we need to know of a WSGI server, and WSGI does not tell.
+"""What we need to know of a web server, and WSGI and ASGI do not tell.
 
 All of it is optional: with a server that is not recognised, the cautious answer applies.
 """
@@ -7,8 +7,12 @@ import argparse
 import os
 import select
 import socket
+import sys
 import threading
+from collections.abc import Callable, Mapping
 from functools import cache
+from io import BytesIO
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from mcp_asgi.http import shutdown
@@ -18,10 +22,31 @@ Environ = dict[str, Any]
 
 # A server that says only that it has several threads may have no more than this.
 _FEWEST_THREADS = 2
+_SERVERLESS_VARIABLES = ("AWS_LAMBDA_FUNCTION_NAME", "FUNCTIONS_WORKER_RUNTIME")
 
 
 def is_granian(environ: Environ) -> bool:
     return bool(environ.get("SERVER_SOFTWARE") == "Granian")
+
+
+def _is_uwsgi(environ: Environ) -> bool:
+    return "uwsgi.version" in environ
+
+
+def is_serverless(scope: Mapping[str, Any]) -> bool:
+    """Whether this is AWS Lambda or Azure Functions, whose adapters send only whole responses."""
+    return "aws.event" in scope or any(name in os.environ for name in _SERVERLESS_VARIABLES)
+
+
+def body_reader(environ: Environ) -> Callable[[int], bytes] | None:
+    """A function that reads the body to its end with no length to go by, if the server has one."""
+    source = environ["wsgi.input"]
+    if _is_uwsgi(environ):
+        is_chunked = "HTTP_TRANSFER_ENCODING" in environ and not environ.get("CONTENT_LENGTH")
+        return (lambda _: sys.modules["uwsgi"].chunked_read()) if is_chunked else source.read
+    is_stored = isinstance(source, BytesIO | SpooledTemporaryFile)
+    ends = is_stored or environ.get("wsgi.input_terminated") or is_granian(environ)
+    return source.read if ends else None
 
 
 def threads(environ: Environ) -> int | None:
@@ -36,8 +61,18 @@ def threads(environ: Environ) -> int | None:
         return sum(thread.name.startswith("waitress-") for thread in threading.enumerate())
     if is_granian(environ):
         return _granian_threads()
-    gunicorn_settings = getattr(shutdown.signal_owner(), "cfg", None)
-    return getattr(gunicorn_settings, "threads", _FEWEST_THREADS)
+    if _is_uwsgi(environ):
+        return int(sys.modules["uwsgi"].cores)
+    if "gunicorn.socket" in environ:
+        settings = getattr(shutdown.signal_owner(), "cfg", None)
+        return getattr(settings, "threads", _FEWEST_THREADS)
+    return 1 if _is_on_asgirefs_thread() else _FEWEST_THREADS
+
+
+def _is_on_asgirefs_thread() -> bool:
+    """asgiref's `WsgiToAsgi` claims to have several threads, and runs all requests on one."""
+    sync = sys.modules.get("asgiref.sync")
+    return sync is not None and hasattr(sync.SyncToAsync.threadlocal, "main_event_loop")
 
 
 @cache

@@ -5,6 +5,7 @@ for its signals too, and look at the flags of the object that handles them.
 """
 
 import signal
+import sys
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -44,4 +45,15 @@ def has_begun() -> bool:
     owner = signal_owner()
     if getattr(owner, "alive", True) is False or getattr(owner, "should_exit", False):
         return True
-    return any(getattr(signal.getsignal(number), "fired", False) for number in _SIGNALS)
+    fired = any(getattr(signal.getsignal(number), "fired", False) for number in _SIGNALS)
+    return fired or _hypercorn_is_stopping()
+
+
+def _hypercorn_is_stopping() -> bool:
+    """Its workers get no signal. Each is started with an event, which the main process sets."""
+    if "hypercorn" not in sys.modules:
+        return False
+    from multiprocessing import current_process
+
+    event = getattr(current_process(), "_kwargs", {}).get("shutdown_event")
+    return event is not None and bool(event.is_set())

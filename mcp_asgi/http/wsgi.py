@@ -1,6 +1,7 @@
 """Run the endpoint on the request's own thread. Django and Flask build on this too."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import TypeVar, Unpack
 
@@ -67,11 +68,10 @@ class WsgiExchange(Exchange):
         assert self.environ is not None
         if length := self.headers.get("content-length"):
             return self.read_from(self.environ["wsgi.input"].read, limit, length)
-        # Without a length, reading is safe only if the server ends the input itself.
-        if not self.environ.get("wsgi.input_terminated") and not servers.is_granian(self.environ):
+        if (read := servers.body_reader(self.environ)) is None:
             reason = "This WSGI server cannot read a chunked body. Send Content-Length."
             raise McpError(INVALID_REQUEST, reason, status=411)
-        return self.read_from(self.environ["wsgi.input"].read, limit)
+        return self.read_from(read, limit)
 
     @staticmethod
     def read_from(read: Callable[[int], bytes], limit: int, length: str | None = None) -> bytes:
@@ -88,6 +88,13 @@ class WsgiExchange(Exchange):
         if length and size < wanted:
             raise Disconnected
         return b"".join(chunks)
+
+    async def drain(self, at_most: int) -> None:
+        if self.environ is None or (read := servers.body_reader(self.environ)) is None:
+            return
+        with suppress(OSError):
+            while at_most >= 0 and (chunk := read(2**18)):
+                at_most -= len(chunk)
 
     def poll_disconnect(self, _: object = None) -> None:
         if self.environ is not None and servers.client_left(self.environ):

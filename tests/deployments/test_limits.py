@@ -32,8 +32,8 @@ def call(name, arguments, id=1):
 
 
 def test_body(site):
-    assert "result" in post(site, call("add", '{"a": 1}').ljust(4 * MIB)).json()
-    assert post(site, b" " * (4 * MIB + 1)).status_code == 413
+    assert "result" in post(site, call("add", '{"a": 1}').ljust(16 * MIB)).json()
+    assert post(site, b" " * (16 * MIB + 1)).status_code == 413
     assert post(site, (b" " * MIB for _ in range(100))).status_code == 413
 
 

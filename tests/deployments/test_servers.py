@@ -1,5 +1,6 @@
 """Standing streams and shutdown, on each kind of web server."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from asgiref.wsgi import WsgiToAsgi
 
+from mcp_asgi import Server, wsgi_app
+from tests.harness.in_process import on_a_loop
 from tests.harness.matrix import extra, mainly
 from tests.harness.processes import eventually, serve
 from tests.harness.sites import PROGRESS, SHORT_TIMERS, Site, tag
@@ -37,6 +41,8 @@ def hold_stream(wire):
         extra("asgi", "granian"),
         extra("django-fast", "granian"),
         extra("asgi", "gunicorn-asgi"),
+        ("asgi", "hypercorn"),
+        extra("fastapi", "hypercorn"),
         extra("flask", "gthread"),
         ("django-wsgi", "gevent"),
     ],
@@ -64,6 +70,9 @@ def test_at_sigterm_streams_end_and_calls_finish(host, server):
         ("django-wsgi", "gthread-4", 2),
         ("flask", "waitress", 2),
         ("wsgi", "granian-wsgi", 2),
+        ("wsgi", "uwsgi-2", 1),
+        extra("flask", "uwsgi-1", 0),
+        extra("django-wsgi", "uwsgi", 2),
         extra("flask", "gevent", 50),
     ],
 )
@@ -161,6 +170,46 @@ def test_an_unknown_server_keeps_its_last_thread(multithread, allowed):
     """
     command = [sys.executable, "-c", textwrap.dedent(script)]
     assert int(subprocess.check_output(command, timeout=60)) == allowed
+
+
+def test_asgirefs_adapter_has_one_thread_and_so_no_streams():
+    with on_a_loop(WsgiToAsgi(wsgi_app(Server("adapted"), auth=None))) as worker:
+        for era, status in zip(ERAS[1:], (405, 503), strict=True):
+            with Wire(worker.url + "/mcp", era, {"Connection": "close"}) as wire:
+                assert hold_stream(wire) == status
+
+
+@pytest.mark.parametrize(
+    ("host", "server"),
+    [
+        ("flask", "uwsgi"),
+        ("django-fast", "daphne"),
+        extra("django-wsgi", "uwsgi"),
+        extra("fastapi", "daphne"),
+        extra("django-fast", "hypercorn"),
+        ("fastapi", "hypercorn"),
+    ],
+)
+def test_calls_progress_questions_and_changes(host, server):
+    with Site(host, server) as site:
+        for era in (MODERN, OLD, "2025-06-18", "sse"):
+            wire, gate = site.wire(era, "bob"), tag()
+            call = {"name": "gated", "arguments": {"gate": gate}, "_meta": PROGRESS}
+            events = wire.begin("tools/call", **call)
+            assert events.next()["params"]["progress"] == 1
+            site.open_gate(gate)
+            assert text(wire.finish(events)) == gate
+            assert wire.value("refund", tag="x", answers=[accept(yes=True)])["user"] == "bob"
+        wire, wanted = site.wire(), {"resourceSubscriptions": ["orders://1"]}
+        changes = wire.start("subscriptions/listen", notifications=wanted)
+        changes.next()
+        wire.value("touch_async", uri="orders://1")
+        assert changes.next()["params"]["uri"] == "orders://1"
+        message = wire.message("tools/call", name="add", arguments={"a": 1})
+        chunks = iter([b" " * 100_000, json.dumps(message).encode()])
+        chunked = wire.http.post(wire.url, content=chunks, headers=wire.headers(message))
+        assert chunked.json()["result"]["structuredContent"] == {"result": 2}
+        assert "Traceback" not in site.log
 
 
 def test_granian_with_one_thread_has_no_streams_and_other_views_keep_their_context():

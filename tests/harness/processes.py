@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -30,6 +31,8 @@ SERVERS = {
     "django-fast": "uvicorn",
 }
 _GUNICORN = "gunicorn --no-control-socket -b 127.0.0.1:{port} {app}"
+# uWSGI closes each connection, and tells the client only if asked to.
+_UWSGI = "--http-socket 127.0.0.1:{port} --add-header Connection:close --master -L -w {app}"
 _COMMANDS = {
     "uvicorn": "uvicorn --port {port} --no-access-log {app}",
     "granian": "granian --interface asgi --port {port} {app}",
@@ -41,11 +44,23 @@ _COMMANDS = {
     "gevent": _GUNICORN + " -k gevent",
     "gunicorn-asgi": _GUNICORN + " -k asgi --asgi-lifespan off",
     "waitress": "waitress --listen 127.0.0.1:{port} {app}",
+    "daphne": "daphne --port {port} {app}",
+    "hypercorn": "hypercorn --bind 127.0.0.1:{port} {app}",
+    "mangum": "tests.deployments.lambda_site {app} {port}",
+    "uwsgi": _UWSGI + " --threads 4",
+    "uwsgi-2": _UWSGI + " --threads 2",
+    "uwsgi-1": _UWSGI,
 }
 
 
 def server_command(server, app, port):
-    return [sys.executable, "-m", *_COMMANDS[server].format(app=app, port=port).split()]
+    arguments = _COMMANDS[server].format(app=app, port=port).split()
+    if not server.startswith("uwsgi"):
+        return [sys.executable, "-m", *arguments]
+    # Debian's uWSGI embeds Debian's Python, which can use our packages if the version is the same.
+    uwsgi = program(f"uwsgi_python3{sys.version_info.minor}")
+    folders = (ROOT, ROOT / "integrations", sysconfig.get_path("purelib"))
+    return [uwsgi, *(f"--pythonpath={folder}" for folder in folders), *arguments]
 
 
 def missing(reason):
