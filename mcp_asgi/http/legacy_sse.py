@@ -9,6 +9,7 @@ from msgspec import UNSET
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.handlers.items import Kind
+from mcp_asgi.http import legacy_headers
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.mount import Mount
 from mcp_asgi.http.open_streams import streams
@@ -81,6 +82,8 @@ async def _chunks(mount: Mount, key: str, stream: StandingStream, changes: Chang
 
 
 async def post(mount: Mount, exchange: Exchange, message: RpcMessage | list[RpcMessage]) -> Reply:
+    messages = message if isinstance(message, list) else [message]
+    legacy_headers.check(mount.server, exchange.headers, messages)
     legacy = await _load_session(mount, exchange)
     if isinstance(message, list):
         writer = legacy.writer_for(_call_ref(legacy, None, ""))

@@ -10,6 +10,7 @@ from msgspec import UNSET
 from mcp_asgi.backplane.base import BackplaneError, Record
 from mcp_asgi.backplane.hub import BROADCAST
 from mcp_asgi.handlers.call import Call
+from mcp_asgi.http import legacy_headers
 from mcp_asgi.http.call_stream import CallStream, priming, resume_call
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.mount import Mount
@@ -33,15 +34,18 @@ def post(
     mount: Mount, exchange: Exchange, message: RpcMessage | list[RpcMessage]
 ) -> Awaitable[Reply]:
     if isinstance(message, list):
+        legacy_headers.check(mount.server, exchange.headers, message)
         return _batch(mount, exchange, message)
     jsonrpc.check(message)
     if stateless.claims_version(message):
         return _stateless(mount, exchange, message)
     is_request = message.is_request
-    if message.method == "initialize" and is_request:
-        return _initialize(mount, exchange, message)
-    if exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
+    initializes = is_request and message.method == "initialize"
+    if not initializes and exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
         return _stateless(mount, exchange, message)
+    legacy_headers.check(mount.server, exchange.headers, [message])
+    if initializes:
+        return _initialize(mount, exchange, message)
     return (_request if is_request else _notification_or_answer)(mount, exchange, message)
 
 

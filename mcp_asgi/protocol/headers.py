@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from mcp_asgi.protocol.errors import HEADER_MISMATCH, McpError, quoted
-from mcp_asgi.protocol.jsonrpc import Params
+from mcp_asgi.protocol.jsonrpc import Params, RpcMessage
+from mcp_asgi.protocol.versions import STATELESS
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
@@ -54,6 +55,18 @@ def check_standard(headers: Headers, method: str, params: Params) -> None:
         _compare("Mcp-Method", sent, method, encodable=False)
     if (field := _NAMED_BY.get(method)) and (name := getattr(params, field)) is not None:
         _compare("Mcp-Name", headers.get("mcp-name"), name)
+
+
+def check_legacy(headers: Headers, message: RpcMessage) -> None:
+    """Check those of the standard headers that a message of an older version has."""
+    method, params = message.method, message.params
+    offers_stateless = method == "initialize" and params.protocol_version == STATELESS
+    if headers.get("mcp-protocol-version") == STATELESS and not offers_stateless:
+        raise _mismatch(f"MCP-Protocol-Version is {STATELESS}, but the body is of an older version")
+    if (sent := headers.get("mcp-method")) is not None:
+        _compare("Mcp-Method", sent, method or None, encodable=False)
+    if (sent := headers.get("mcp-name")) is not None and method in _NAMED_BY:
+        _compare("Mcp-Name", sent, getattr(params, _NAMED_BY[method]))
 
 
 def check_mirrored(headers: Headers, paths: Mapping[str, tuple[str, ...]], arguments: Any) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.processes import eventually
 from tests.harness.sites import DJANGO, FRAMEWORKS, HOSTS, PROGRESS, UNWRAPPED, WRAPPED, tag
-from tests.harness.wire import HEADERS, META, MODERN, RpcError
+from tests.harness.wire import HEADERS, META, MODERN, RpcError, text
 
 OLD = "2025-11-25"
 ADD = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"} | {
@@ -206,9 +206,16 @@ def test_large_bodies(site):
 
 # Django's own ASGI handler stores every body before any view runs.
 @pytest.mark.hosts(*[host for host in HOSTS if host != "django-asgi"])
-def test_a_body_over_the_limit_is_not_read(site):
-    with raw(site, "/open", 16 * 2**20 + 1, b"{") as connection:
-        assert connection.recv(12) == b"HTTP/1.1 413"
+def test_a_body_far_over_the_limit_is_not_read(site):
+    for path, status in (("/open", b"413"), ("/mcp", b"401")):
+        with raw(site, path, 48 * 2**20 + 1, b"{") as connection:
+            assert connection.recv(12) == b"HTTP/1.1 " + status
+
+
+@pytest.mark.parametrize("era", ["2025-11-25", "sse"])
+def test_large_bodies_in_a_session(site, era):
+    large, wire = "x" * (16 * 2**20 - 1000), site.wire(era)
+    assert wire.value("echo", text=large) == large
 
 
 @pytest.mark.parametrize(
@@ -285,6 +292,36 @@ def test_arguments_repeated_in_headers(site, arguments, region, shard, fits):
     message = wire.message("tools/call", name="routed", arguments=arguments)
     answer = wire.post(message, {"Mcp-Param-Region": region, "Mcp-Param-Shard": shard}).next()
     assert not answer["result"].get("isError") if fits else answer["error"]["code"] == -32020
+
+
+@pytest.mark.parametrize("era", ["2025-03-26", "sse"])
+def test_an_older_message_cannot_pass_under_headers_that_say_otherwise(site, era):
+    wire, mark = site.wire(era).connect(), tag()
+    purge = wire.message("tools/call", name="purge", arguments={"tag": mark})
+    routed = wire.message("tools/call", name="routed", arguments={"region": "eu"})
+    initialize = wire.message("initialize", protocolVersion="2025-03-26")
+    modern = {"MCP-Protocol-Version": MODERN}
+    for message, headers in [
+        ([purge], modern | {"Mcp-Method": "tools/call", "Mcp-Name": "add"}),
+        ([purge], modern),
+        (initialize, modern | {"Mcp-Name": "add"}),
+        (purge, {"Mcp-Name": "add"}),
+        (purge, {"Mcp-Method": "tools/list"}),
+        ([ADD, {}, purge], {"Mcp-Name": "add"}),
+        ({"jsonrpc": "2.0", "id": "a-b", "result": {}}, {"Mcp-Method": "tools/list"}),
+        (routed, {"Mcp-Param-Region": "us"}),
+        ([routed], {"Mcp-Param-Shard": "1"}),
+    ]:
+        assert refusal(wire.post(message, headers)) == (400, -32020), headers
+    assert site.journal(mark) == []
+    truthful = {"Mcp-Method": "tools/call", "Mcp-Name": "routed", "Mcp-Param-Region": "eu"}
+    events = wire.post(routed, truthful)
+    assert text(wire.finish(wire.stream or events)) == "eu"
+
+
+def test_a_client_that_offers_2026_in_initialize_is_given_an_older_version(site):
+    offer = ADD | {"method": "initialize", "params": {"protocolVersion": MODERN}}
+    assert post(site, offer, MCP_Protocol_Version=MODERN).json()["result"]["protocolVersion"] == OLD
 
 
 @pytest.mark.contract
