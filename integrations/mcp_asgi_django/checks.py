@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core import checks
 from django.urls import LocalePrefixPattern, Resolver404, URLPattern, URLResolver, get_resolver
-from django.urls.resolvers import RoutePattern
 from django.utils.module_loading import import_string
 from django.utils.regex_helper import normalize
 
@@ -18,6 +18,8 @@ from mcp_asgi.host import Endpoint
 _AUTH = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _CORS = "corsheaders.middleware.CorsMiddleware"
 _SESSION_GUARDS = ("django.contrib.auth.decorators", "django.contrib.admin.views.decorators")
+# One of these fits each of Django's path converters.
+_EXAMPLE_VALUES = ("00000000-0000-4000-8000-000000000000", "987654321")
 
 
 class MountedUrl(NamedTuple):
@@ -33,6 +35,18 @@ class MountedUrl(NamedTuple):
         """The path with a plain `<name>` for each parameter, also where a regex declares it."""
         parts = (normalize(each.regex.pattern)[0] for each in self.patterns)
         return "/" + "".join(text % {name: f"<{name}>" for name in names} for text, names in parts)
+
+    def example(self) -> str | None:
+        """A path that these patterns match, unless their parameters are too particular."""
+        parts = [_example(pattern) for pattern in self.patterns]
+        return None if None in parts else "/" + "".join(map(str, parts))
+
+
+def _example(pattern: Any) -> str | None:
+    text, names = normalize(pattern.regex.pattern)[0]
+    choices = product(_EXAMPLE_VALUES, repeat=len(names))
+    paths = (text % dict(zip(names, values, strict=True)) for values in choices)
+    return next(filter(pattern.match, paths), None)
 
 
 def mounts() -> list[MountedUrl]:
@@ -79,20 +93,21 @@ def _registrations(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
             yield checks.Error(str(error), obj=mount.path, id=id)
 
 
-def _shadowed(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
-    if not all(isinstance(each, RoutePattern) for each in mount.patterns) or "<" in mount.path:
-        return  # There is no one path to try.
-    try:
-        match = get_resolver().resolve(mount.path)
-    except Resolver404:
-        return
-    if getattr(match.func, "mcp_endpoint", None) is not mount.endpoint:
-        yield checks.Error(
-            f"The earlier pattern {match.route!r} takes the MCP endpoint's requests.",
-            hint="Put mcp_urls() before it in urlpatterns.",
-            obj=mount.path,
-            id="mcp.E002",
-        )
+def _shadowed(main: MountedUrl) -> Iterator[checks.CheckMessage]:
+    """A catch-all may take only some routes, such as those that end in a slash."""
+    for mount in _walk(get_resolver().url_patterns, []):
+        if mount.endpoint is not main.endpoint or (path := mount.example()) is None:
+            continue
+        with suppress(Resolver404):
+            match = get_resolver().resolve(path)
+            if getattr(match.func, "mcp_endpoint", None) is not mount.endpoint:
+                is_main = mount.patterns == main.patterns
+                yield (checks.Error if is_main else checks.Warning)(
+                    f"The earlier pattern {match.route!r} takes the requests for {mount.path}.",
+                    hint="Put mcp_urls() before it in urlpatterns.",
+                    obj=mount.path,
+                    id="mcp.E002" if is_main else "mcp.W004",
+                )
 
 
 def _login(mount: MountedUrl) -> Iterator[checks.CheckMessage]:

@@ -42,6 +42,7 @@ from mcp_asgi_django import mcp_urls
 
 mcp = Server("shop")
 page = re_path("", lambda request: None)
+wagtail = re_path("^((?:[a-z-]+/)*)$", lambda request: None)
 urlpatterns = eval(settings.PATTERNS)
 if hasattr(settings, "MISPLACED"):
     @login_required
@@ -52,8 +53,26 @@ AUTH = "django.contrib.auth.middleware.AuthenticationMiddleware"
 CORS = {"MIDDLEWARE": ["corsheaders.middleware.CorsMiddleware"]}
 WWW = {"MIDDLEWARE": ["django.middleware.common.CommonMiddleware"], "PREPEND_WWW": True}
 OPEN, GUARDED = "mcp_urls(mcp, auth=None)", "mcp_urls(mcp, auth=login_required)"
+ENDS = ["/", "/sse", "/sse/", "/messages", "/messages/"]
+
+
+def all_shadowed(path):
+    return [["mcp.E002", path], *(["mcp.W004", path + end] for end in ENDS)]
+
+
 CASES = {
-    "first run": (f"[page, path('api/', include({OPEN}))]", {}, [["mcp.E002", "/api/mcp"]]),
+    "first run": (f"[page, path('api/', include({OPEN}))]", {}, all_shadowed("/api/mcp")),
+    "wagtail": (f"[wagtail, *{OPEN}]", {}, [["mcp.W004", f"/mcp{end}"] for end in ENDS[::2]]),
+    "shadowed tenants": (
+        "[page, *mcp_urls(mcp, '<int:org>/<uuid:id>', auth=None)]",
+        {},
+        all_shadowed("/<int:org>/<uuid:id>"),
+    ),
+    "shadowed regex": (
+        f"[page, re_path('^(?P<org>[0-9]+)/', include({OPEN}))]",
+        {},
+        all_shadowed("/(?P<org>[0-9]+)/mcp"),
+    ),
     "sound": (f"[*{GUARDED}, page]", {"MIDDLEWARE": [AUTH]}, []),
     "tenants": ("mcp_urls(mcp, '<slug:tenant>/mcp', auth=None)", {}, []),
     "misplaced guard": (OPEN, {"MISPLACED": True}, [["mcp.E001", "/mcp"]]),
