@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Unpack
 
 from mcp_asgi.handlers.caller import Caller
@@ -16,14 +17,19 @@ from mcp_asgi.server.server import AnyServer
 _DRAIN_IDLE_SECONDS = 2
 
 
+@lru_cache(256)
+def _header_name(name: bytes) -> str:
+    """ASGI recommends lower-case names, and does not require them."""
+    return name.decode("latin-1").lower()
+
+
 def headers_of(scope: Scope) -> dict[str, str]:
-    """The headers by lower-case names, which ASGI recommends and does not require."""
     pairs: list[tuple[bytes, bytes]] = scope["headers"]
-    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in pairs}
+    headers = {_header_name(name): value.decode("latin-1") for name, value in pairs}
     if len(headers) < len(pairs):  # Join repeats, as WSGI does: neither copy may win unseen.
         repeats: dict[str, list[str]] = {}
         for name, value in pairs:
-            repeats.setdefault(name.decode("latin-1").lower(), []).append(value.decode("latin-1"))
+            repeats.setdefault(_header_name(name), []).append(value.decode("latin-1"))
         return {name: ("; " if name == "cookie" else ",").join(v) for name, v in repeats.items()}
     return headers
 

@@ -13,23 +13,21 @@ from mcp_asgi.protocol.jsonrpc import RpcMessage
 from mcp_asgi.server.state import ServerState
 
 
-def check(server: ServerState, headers: Headers, messages: list[RpcMessage]) -> None:
+def check(server: ServerState, headers: Headers, message: RpcMessage) -> None:
+    check_legacy(headers, message)
+    tool = message.method == "tools/call" and server.catalog.own("tools", message.params.name or "")
+    if tool and tool.headers:
+        sent = {name: path for name, path in tool.headers.items() if headers.get(name) is not None}
+        check_mirrored(headers, sent, _arguments(message))
+
+
+def check_batch(server: ServerState, headers: Headers, messages: list[RpcMessage]) -> None:
     for message in messages:
         try:
             jsonrpc.check(message)
         except McpError:
             continue  # It will not run, and gets its own error.
-        check_legacy(headers, message)
-        if message.method == "tools/call":
-            _check_arguments(server, headers, message)
-
-
-def _check_arguments(server: ServerState, headers: Headers, message: RpcMessage) -> None:
-    tool = server.catalog.own("tools", message.params.name or "")
-    if tool is None or not tool.headers:
-        return
-    if sent := {name: path for name, path in tool.headers.items() if headers.get(name) is not None}:
-        check_mirrored(headers, sent, _arguments(message))
+        check(server, headers, message)
 
 
 def _arguments(message: RpcMessage) -> object:

@@ -82,14 +82,14 @@ async def _chunks(mount: Mount, key: str, stream: StandingStream, changes: Chang
 
 
 async def post(mount: Mount, exchange: Exchange, message: RpcMessage | list[RpcMessage]) -> Reply:
-    messages = message if isinstance(message, list) else [message]
-    legacy_headers.check(mount.server, exchange.headers, messages)
     legacy = await _load_session(mount, exchange)
     if isinstance(message, list):
+        legacy_headers.check_batch(mount.server, exchange.headers, message)
         writer = legacy.writer_for(_call_ref(legacy, None, ""))
         writer.finish_after_commit(exchange.caller, await legacy.batch(message) or b"")
         return _accepted()
     jsonrpc.check(message)
+    legacy_headers.check(mount.server, exchange.headers, message)
     exchange.acknowledgement = _accepted()
     if message.method is UNSET:
         await legacy.resume(await legacy.claim(message), message)

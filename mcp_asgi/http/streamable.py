@@ -34,7 +34,7 @@ def post(
     mount: Mount, exchange: Exchange, message: RpcMessage | list[RpcMessage]
 ) -> Awaitable[Reply]:
     if isinstance(message, list):
-        legacy_headers.check(mount.server, exchange.headers, message)
+        legacy_headers.check_batch(mount.server, exchange.headers, message)
         return _batch(mount, exchange, message)
     jsonrpc.check(message)
     if stateless.claims_version(message):
@@ -43,7 +43,7 @@ def post(
     initializes = is_request and message.method == "initialize"
     if not initializes and exchange.headers.get("mcp-protocol-version") == versions.STATELESS:
         return _stateless(mount, exchange, message)
-    legacy_headers.check(mount.server, exchange.headers, [message])
+    legacy_headers.check(mount.server, exchange.headers, message)
     if initializes:
         return _initialize(mount, exchange, message)
     return (_request if is_request else _notification_or_answer)(mount, exchange, message)
