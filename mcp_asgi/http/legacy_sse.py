@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from mcp_asgi.backplane.base import BackplaneError
 from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.http import legacy_headers
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.mount import Mount
 from mcp_asgi.http.open_streams import streams
@@ -77,10 +78,12 @@ async def _chunks(mount: Mount, key: str, stream: StandingStream, changes: Chang
 async def post(mount: Mount, exchange: Exchange, message: RpcMessage | list[RpcMessage]) -> Reply:
     legacy = await _load_session(mount, exchange)
     if isinstance(message, list):
+        legacy_headers.check_batch(mount.server, exchange.headers, message)
         writer = legacy.writer_for(_call_ref(legacy, None, ""))
         writer.finish_after_commit(exchange.caller, await legacy.batch(message) or b"")
         return _accepted()
     jsonrpc.check(message)
+    legacy_headers.check(mount.server, exchange.headers, message)
     exchange.acknowledgement = _accepted()
     if message.method is UNSET:
         await legacy.resume(await legacy.claim(message), message)
