@@ -12,7 +12,7 @@ from mcp_asgi.handlers.handler import Handler
 from mcp_asgi.handlers.outside import OrmRefused, is_included_handler
 from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.translation import explain
-from mcp_asgi.http.asgi import AsgiExchange, read_body, split_path
+from mcp_asgi.http.asgi import AsgiExchange, headers_of, read_body, split_path
 from mcp_asgi.http.asgi_wrapper import (
     AsgiApp,
     AsgiWrapper,
@@ -24,7 +24,15 @@ from mcp_asgi.http.asgi_wrapper import (
     start_message,
 )
 from mcp_asgi.http.endpoint import METHODS, Endpoint
-from mcp_asgi.http.exchange import WRAPPER, Disconnected, Exchange, HostResponse, Replaced, TooLarge
+from mcp_asgi.http.exchange import (
+    DISCARD_BYTES,
+    WRAPPER,
+    Disconnected,
+    Exchange,
+    HostResponse,
+    Replaced,
+    TooLarge,
+)
 from mcp_asgi.http.mount import Auth, MountOptions
 from mcp_asgi.http.opener import (
     PRINCIPAL,
@@ -56,6 +64,7 @@ from mcp_asgi.stdio.commands import (
     principal_from_options,
     try_principal,
 )
+from mcp_asgi.stdio.connection import MessageRunner
 from mcp_asgi.stdio.pipes import take_over
 from mcp_asgi.store.base import (
     PURGE_ROWS,
@@ -70,8 +79,11 @@ from mcp_asgi.store.base import (
     unavailable_on,
 )
 from mcp_asgi.store.choice import file_store
+from mcp_asgi.terminal.commands import call_in_app, list_in_app, split_target
+from mcp_asgi.terminal.stdout import stdout_to_stderr
 
 __all__ = [
+    "DISCARD_BYTES",
     "METHODS",
     "PRINCIPAL",
     "PURGE_ROWS",
@@ -94,6 +106,7 @@ __all__ = [
     "HttpRequest",
     "Job",
     "Json",
+    "MessageRunner",
     "MountOptions",
     "OpenedRequest",
     "OrmRefused",
@@ -121,6 +134,7 @@ __all__ = [
     "WsgiOpener",
     "as_row",
     "before_guards",
+    "call_in_app",
     "call_wrapped",
     "choose_server",
     "decoded",
@@ -133,12 +147,14 @@ __all__ = [
     "get_logger",
     "guarded_reply",
     "handle",
+    "headers_of",
     "host_tag",
     "in_requests",
     "in_thread",
     "is_included_handler",
     "is_logged_in",
     "is_or_holds",
+    "list_in_app",
     "load_named",
     "opened_request",
     "pool",
@@ -149,8 +165,10 @@ __all__ = [
     "run_blocking",
     "send_whole",
     "split_path",
+    "split_target",
     "start_message",
     "state_of",
+    "stdout_to_stderr",
     "take_over",
     "timers",
     "try_principal",

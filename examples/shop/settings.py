@@ -1,4 +1,4 @@
-"""An ordinary Django project. mcp-asgi needs no setting and no entry in INSTALLED_APPS."""
+"""An ordinary Django project. mcp-asgi needs no setting."""
 
 import os
 from urllib.parse import urlsplit
@@ -26,6 +26,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "oauth2_provider",
+    "mcp_asgi_django",  # For `python -m django mcp`. The endpoint works without it.
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -38,7 +38,10 @@ class DjangoExchange(WsgiExchange):
         if settings.USE_X_FORWARDED_HOST:
             caller.host_name = request.META.get("HTTP_X_FORWARDED_HOST")
         if isinstance(request, ASGIRequest):
-            self.environ = None
+            self.environ, self.scope = None, request.scope
+            for key in ("CONTENT_TYPE", "CONTENT_LENGTH"):
+                if "HTTP_" + key in request.META:  # Django puts "Content-Type" with capitals there.
+                    request.META.setdefault(key, request.META["HTTP_" + key])
             self.attach(wrapper := request.scope.get(WRAPPER))
             caller.server_loop = wrapper.loop if wrapper else self._follow_djangos_handler()
         caller.hides_failures = self.wrapper is None

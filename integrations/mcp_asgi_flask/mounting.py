@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -9,8 +10,9 @@ from urllib.parse import urlsplit
 
 from flask import Blueprint, Flask, Request, Response, current_app, request
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
+from werkzeug.wsgi import get_input_stream
 
-from mcp_asgi import ConfigurationError
+from mcp_asgi import ConfigurationError, McpError
 from mcp_asgi.host import (
     METHODS,
     AnyServer,
@@ -115,8 +117,9 @@ def _before() -> Response | None:
     exchange.in_view = reply is not None
     if reply is None and endpoint.is_page(route):
         exchange.in_view = True  # A hook's refusal is for the browser, and needs no translation.
-        current.max_content_length = endpoint.max_body_size
-        current.get_data()  # Else a hook that reads the form would use the body up.
+        if current.method == "POST":  # Else a hook that reads the form would use the body up.
+            with suppress(McpError):  # The endpoint will meet it again, and answer it.
+                run_blocking(exchange.read(endpoint.max_body_size))
     return _respond(exchange, reply) if reply else None
 
 
@@ -144,17 +147,18 @@ class _Exchange(WsgiExchange):
 
     async def read(self, limit: int) -> bytes:
         # Read through Flask, as a hook may have read the body already, or may want it later.
-        self._request.max_content_length = limit + 1
         try:
+            if "stream" not in vars(self._request):  # The mount's limit counts, not the app's.
+                stream = get_input_stream(self._request.environ, max_content_length=limit + 1)
+                self._request.stream = stream
             body = self._request.get_data()
         except RequestEntityTooLarge:
             raise TooLarge(limit) from None
         except (ClientDisconnected, OSError):
             raise Disconnected from None
-        length = self.headers.get("content-length")
-        if not body and not length:
+        if not body and self._request.content_length is None:
             return await super().read(limit)  # Werkzeug reads no chunked body on some servers.
-        return self.read_from(io.BytesIO(body).read, limit, length)
+        return self.read_from(io.BytesIO(body).read, limit, self.headers.get("content-length"))
 
     def validated_host(self) -> str | None:
         return self._request.host if self._request.trusted_hosts else None

@@ -1,8 +1,11 @@
 """Starlette's users, guards and sessions, as the core sees them."""
 
+import json
+from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 from anyio import CancelScope
@@ -47,7 +50,7 @@ class StarletteCaller(Caller):
 
     def set_headers(self, headers: Mapping[str, str | None]) -> None:
         scope = self.request.scope
-        kept = [pair for pair in scope["headers"] if pair[0].decode("latin-1") not in headers]
+        kept = [h for h in scope["headers"] if h[0].decode("latin-1").lower() not in headers]
         added = [(name.encode(), value.encode()) for name, value in headers.items() if value]
         scope["headers"] = kept + added
         for cached in ("_headers", "_cookies"):
@@ -67,7 +70,18 @@ class StarletteCaller(Caller):
     @property
     def session(self) -> Any:
         session = self.request.scope.get("session")
-        return session if hasattr(session, "modified") else None
+        if hasattr(session, "modified"):
+            return session
+        if not isinstance(session, dict):
+            return None
+        # Before Starlette 1.0 it has no flag, so only the cookie shows whether it has changed.
+        return SimpleNamespace(modified=session != self._session_in_cookie())
+
+    def _session_in_cookie(self) -> object:
+        name = self.middleware_options("SessionMiddleware").get("session_cookie", "session")
+        with suppress(KeyError, ValueError, RecursionError):
+            return json.loads(b64decode(self.request.cookies[name].partition(".")[0]))
+        return {}
 
     def response_headers(self) -> Sequence[tuple[str, str]]:
         return [("Set-Cookie", cookie) for cookie in self.view_cookies]

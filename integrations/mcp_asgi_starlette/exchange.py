@@ -21,7 +21,6 @@ from mcp_asgi.host import (
     TooLarge,
     decoded,
     decorate,
-    read_body,
     send_whole,
 )
 from mcp_asgi_starlette.caller import StarletteCaller
@@ -31,14 +30,19 @@ from mcp_asgi_starlette.wrapper import StarletteWrapper, install
 class StarletteExchange(AsgiExchange):
     caller: StarletteCaller
     supervises_streams = True
+    body_waits = True
 
     async def read(self, limit: int) -> bytes:
         request = self.caller.request
         if not hasattr(request, "_body"):  # Else a guard has read it.
-            request._body = await read_body(self._receive, limit)
+            request._body = await super().read(limit)
         elif len(request._body) > limit:
             raise TooLarge(limit)
         return request._body  # type: ignore[no-any-return]
+
+    async def drain(self, at_most: int) -> None:
+        if not hasattr(self.caller.request, "_body"):
+            await super().drain(at_most)
 
     def validated_host(self) -> str | None:
         hosts = self.caller.middleware_options("TrustedHostMiddleware").get("allowed_hosts")

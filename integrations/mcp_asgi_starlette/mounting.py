@@ -21,6 +21,7 @@ from mcp_asgi.host import (
     opened_request,
 )
 from mcp_asgi_starlette.caller import StarletteCaller
+from mcp_asgi_starlette.checks import warn_if_shadowed
 from mcp_asgi_starlette.exchange import (
     ReplyResponse,
     exchange_of,
@@ -57,13 +58,19 @@ def mount(
 
         if app is router:
             fastapi.install_at_startup(cast(Any, router))
-        return fastapi.add_routes(router, endpoint)
+        fastapi.add_routes(router, endpoint)
+    else:
+        _add_routes(router, endpoint)
+    added = len(endpoint.routes())
+    warn_if_shadowed(router.routes[:-added], router.routes[-added:])
+
+
+def _add_routes(router: Router, endpoint: Endpoint) -> None:
     for each, route, name in endpoint.routes():
         guarded = guarded_view(endpoint, endpoint.guards_for(route))
         router.routes.append(
             Route(each, _App(endpoint, route, guarded), methods=METHODS, name=name)
         )
-    return None
 
 
 class _App:

@@ -97,7 +97,7 @@ class Results:
 
     def _invalid(self, body: bytes) -> InvalidArguments | None:
         """Read pydantic's errors, in the form that FastAPI and Ninja give them."""
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
+        with suppress(msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
             problems = []
             for each in msgspec.json.decode(body)["detail"]:
                 place, *location = each["loc"]

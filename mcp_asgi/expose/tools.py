@@ -80,6 +80,7 @@ class ViewTool(Item):
     def __init__(self, operation: Operation, options: Json, routes: Routes) -> None:
         self.operation = operation
         self.login_problem = operation.login_problem
+        self.omitted_is_null = operation.method not in ("PUT", "PATCH")  # There null clears.
         self._routes = routes
         self._signature = Signature(operation.send, {})
         self.inputs = inputs = Inputs(operation, options)

@@ -31,6 +31,8 @@ _GATEWAY_ERRORS = (errors.UNAVAILABLE, errors.HEADER_MISMATCH, errors.UNSUPPORTE
 
 
 class UpstreamItem(Item):
+    is_relayed = True
+
     def __init__(self, request: UpstreamRequest, kind: Kind, listing: Json) -> None:
         """Raise ValueError for an entry that would spoil the whole list for a client."""
         self.kind, self._request = kind, request

@@ -90,6 +90,7 @@ class Endpoint(Mount):
         if error.status == 200:
             statuses = {True: 404, False: 500 if error.code == INTERNAL_ERROR else 403}
             error = Refusal(statuses[isinstance(error, NotFound)], error.message)
+        await exchange.discard_body(self.max_body_size)
         return self._failure(exchange, None, error)
 
     async def handle(self, exchange: Exchange) -> Reply:
@@ -129,6 +130,8 @@ class Endpoint(Mount):
             error = await translate(caller, problem, "a request")
             if error is not problem:  # Otherwise it is one of our own, and has been dealt with.
                 caller.fail(Failure.of(problem, error))
+            if message is None:
+                await exchange.discard_body(self.max_body_size)
             id = None if exchange.message is None else exchange.message.reply_id
             reply = self._failure(exchange, id, error)
         finally:

@@ -97,7 +97,7 @@ class KeySet:
             if isinstance(jwk, dict) and jwk.get("use", "sig") == "sig":
                 for algorithm in self._algorithms:
                     if jwk.get("alg", algorithm) == algorithm:
-                        with suppress(PyJWTError, ValueError, KeyError):
+                        with suppress(PyJWTError, ValueError, KeyError, TypeError):
                             yield PyJWK(jwk, algorithm)
 
     def _discover(self) -> str:

@@ -75,7 +75,9 @@ def test_a_viewset(visit, name):
     create = listed[f"{name}_create"]["inputSchema"]
     assert list(create["properties"]) == ["name", "note"]
     assert create["required"] == ["name"]
-    assert {"type": "null"} in create["properties"]["note"]["anyOf"]
+    assert create["properties"]["note"]["type"] == "string"
+    update = listed[f"{name}_partial_update"]["inputSchema"]
+    assert {"type": "null"} in update["properties"]["note"]["anyOf"]
     assert listed[f"{name}_partial_update"]["inputSchema"]["required"] == ["pk"]
     assert set(listed[f"{name}_list"]["inputSchema"]["properties"]) == {"page", "search"}
     assert listed[f"{name}_list"]["description"] == "List: Groups of users."

@@ -102,7 +102,7 @@ def test_arguments_go_to_their_places(visit):
 
 
 def test_all_problems_are_listed(visit):
-    problems = failure(visit(), "echo", id="x", count=0, to={"city": 1}, tagz=[], Cookie="a=b")
+    problems = failure(visit(), "echo", id="x", count=0, to={"city": []}, tagz=[], Cookie="a=b")
     for expected in (
         "- id: Input should be a valid integer",
         "- body_id: Field required",
