@@ -1,5 +1,6 @@
 """An MCP endpoint that is an ordinary route of the web app you already have."""
 
+from importlib import import_module
 from typing import Any
 
 from mcp_asgi.handlers.context import Context
@@ -36,7 +37,14 @@ def _include_upstream(*args: Any, **options: Any) -> object:
     return gateway.include(*args, **options)
 
 
+def _install_built_in(server: Server, name: str) -> object:
+    extension = getattr(import_module(f"mcp_asgi.extensions.{name}"), name.title())(server)
+    extension.install(server)
+    return extension
+
+
 Server._include_upstream = _include_upstream
+Server._install_built_in = _install_built_in
 
 __all__ = [
     "Annotations",

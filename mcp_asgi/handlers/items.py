@@ -50,6 +50,8 @@ class Item(ABC):
     headers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  Arguments repeated in headers.
     middleware: tuple[list[Any], ...] = ()  # From the servers that it was included from.
     login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
+    needs: tuple[str, ...] = ()  # The built-in extensions that a server must have to offer it.
+    is_local = False  # Whether it is left out when its server is included in another.
     # These say how a tool's schemas are listed. `listing` itself keeps the exact ones.
     is_relayed = False  # Whether the listing is another server's, and goes out unchanged.
     omitted_is_null = True  # Whether leaving out an argument that shows no default means null.
@@ -60,6 +62,7 @@ class Item(ABC):
         self.guards = as_tuple(options.get("guards"))
         self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
         self.timeout = options.get("timeout")
+        self.options: Mapping[str, Any] = options
         if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
             raise ValueError("scopes= takes a list of words without spaces or quotes")
         self._encode()

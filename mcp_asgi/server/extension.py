@@ -5,6 +5,7 @@ from typing import Any
 
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.extension_methods import MethodHandler
+from mcp_asgi.handlers.items import Item
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.protocol.jsonrpc import CORE_METHODS, Json
 from mcp_asgi.server.routes import Route
@@ -41,14 +42,21 @@ class Extension:
     def install(self, server: Server) -> None:
         """Call this before mounting the server. A mistake raises ConfigurationError."""
         state = state_of(server)
+        if self.id or self.methods() or self.routes() or self.interceptor():
+            with naming(type(self).__qualname__):
+                if state.parents:
+                    raise ValueError(f"install it on the server that includes {server.name!r}")
+            state.has_extensions = True
+        self._add_to(server)
+
+    def _add_to(self, server: Server) -> None:
+        state = state_of(server)
         routes, interceptor = self.routes(), self.interceptor()
         with naming(type(self).__qualname__):
             methods = {
                 name: MethodHandler(Signature(function, {}))
                 for name, function in self.methods().items()
             }
-            if state.parents and (self.id or methods or routes or interceptor):
-                raise ValueError(f"install it on the server that includes {server.name!r}")
             if routes and state.mounted:
                 raise ValueError("it has routes, so install it before the server is mounted")
             if self.id in state.extensions:
@@ -62,3 +70,22 @@ class Extension:
             state.interceptors.append(interceptor)
         state.methods |= methods
         state.routes += routes
+
+
+class BuiltIn(Extension):
+    """An extension that items ask for, by naming it in `Item.needs`.
+
+    Each server that offers such an item installs its own, also one that has it from an included
+    server. So the items that `register` adds are not passed on to those servers.
+    """
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.state = state_of(server)
+
+    def install(self, server: Server) -> None:
+        with self.state.adding_local_items():
+            self._add_to(server)
+
+    def item_added(self, item: Item) -> None:
+        """The server is about to offer an item that needs this. ValueError refuses the item."""

@@ -36,6 +36,7 @@ class Server:
         backplane: A Redis URL, for several machines. None is a private SQLite file.
         store: A SQLAlchemy engine or URL, for logins, tasks and audit records. None is the site's
             database on Django, and elsewhere a private SQLite file.
+        tasks: Where tools with `task=` run. None is a pool of threads in the web process.
         secret: Signs the state of questions. By default, the host's secret key is used.
         timeout: Seconds after which a handler is cancelled.
         question_timeout: Seconds that a client has to answer a question.
@@ -47,7 +48,8 @@ class Server:
         log_arguments: Put arguments in the log record of each call.
     """
 
-    # The gateway is built on this layer, so the package's `__init__` plugs it in.
+    # These are built on this layer, so the package's `__init__` plugs them in.
+    _install_built_in: ClassVar[Callable[["Server", str], object]]
     _include_upstream: ClassVar[Callable[..., object]]
 
     def __init__(
@@ -61,6 +63,7 @@ class Server:
         icons: Sequence[Icon] | None = None,
         backplane: str | None = None,
         store: object = None,
+        tasks: object = None,
         secret: str | bytes | None = None,
         timeout: float | None = None,
         question_timeout: float = 600,
@@ -102,6 +105,8 @@ class Server:
             ignore_extra=ignore_extra,
             log_arguments=log_arguments,
             watchdog=Watchdog(max_calls),
+            task_backend=tasks,
+            new_built_in=lambda name: Server._install_built_in(self, name),
         )
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,8 @@ class ServerState(ServerSettings):
     ignore_extra: bool
     log_arguments: bool
     watchdog: Watchdog
+    task_backend: object  # What `Server(tasks=)` was given.
+    new_built_in: Callable[[str], Any]
 
     catalog: Catalog = field(default_factory=Catalog)
     hooks: list[Callable[..., Any]] = field(default_factory=list)
@@ -49,6 +51,11 @@ class ServerState(ServerSettings):
     deferred: list[Callable[[], None]] = field(default_factory=list)
 
     # What extensions have added.
+    has_extensions: bool = (
+        False  # Whether the app has installed one, which `include` cannot pass on.
+    )
+    built_ins: dict[str, Any] = field(default_factory=dict)
+    _adds_local_items: bool = False
     extensions: dict[str, Json] = field(default_factory=dict)
     methods: dict[str, MethodHandler] = field(default_factory=dict)
     interceptors: list[Callable[[Context], Any]] = field(default_factory=list)
@@ -82,10 +89,27 @@ class ServerState(ServerSettings):
         self.check_login(item)
         if isinstance(item, Completable) and item.fallback is None:
             item.fallback = self.completers
+        item.is_local = self._adds_local_items
+        for name in item.needs:
+            self.built_in(name).item_added(item)
         self.catalog.add(item)
         self._list_changed(item.kind)
-        for parent, inclusion in self.parents:
+        for parent, inclusion in () if item.is_local else self.parents:
             parent.add(item.included(*inclusion))
+
+    def built_in(self, name: str) -> Any:
+        """Return this server's own of the extensions that come with the package."""
+        if name not in self.built_ins:
+            self.built_ins[name] = self.new_built_in(name)
+        return self.built_ins[name]
+
+    @contextmanager
+    def adding_local_items(self) -> Iterator[None]:
+        before, self._adds_local_items = self._adds_local_items, True
+        try:
+            yield
+        finally:
+            self._adds_local_items = before
 
     def remove(self, kind: Kind, key: str) -> None:
         item = self.catalog.remove(kind, key)
@@ -95,12 +119,13 @@ class ServerState(ServerSettings):
                 parent.remove(kind, item.included(*inclusion).key)
 
     def include(self, other: "ServerState", prefix: str, options: Options) -> None:
-        if other.extensions or other.methods or other.interceptors or other.routes:
+        if other.has_extensions:
             raise ValueError("it has extensions. Install those on the server that includes it")
         inclusion = (prefix, options, other.hooks)
         for items in other.catalog.items.values():
             for item in items.values():
-                self.add(item.included(*inclusion))
+                if not item.is_local:
+                    self.add(item.included(*inclusion))
         self.catalog.sources.adopt(other.catalog.sources, inclusion)
         other.parents.append((self, inclusion))
         for server in self.with_parents():
