@@ -25,6 +25,7 @@ from mcp_asgi.protocol.content import (
     ToolResult,
 )
 from mcp_asgi.protocol.errors import ConfigurationError, Declined, McpError, NotFound, ToolError
+from mcp_asgi.server.activity import recent_activity
 from mcp_asgi.server.extension import Extension
 from mcp_asgi.server.server import Server
 from mcp_asgi.stdio.pipes import serve_stdio
@@ -78,6 +79,7 @@ __all__ = [
     "Upload",
     "asgi_app",
     "mcp_header",
+    "recent_activity",
     "serve",
     "serve_stdio",
     "wsgi_app",

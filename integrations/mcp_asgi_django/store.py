@@ -39,7 +39,7 @@ class DjangoStore(Store):
         self._model: Any = apps.get_model(APP, "Record")
 
     def get(self, kind: str, key: str) -> Record | None:
-        # Every call with a token comes here, and the ORM would take five times as long.
+        # Every call with a token comes here, and the ORM would take several times as long.
         def read(alias: str) -> Any:
             with connections[alias].cursor() as cursor:
                 cursor.execute(_select_by_id(self._model, alias), [row_id(kind, key)])
@@ -49,10 +49,14 @@ class DjangoStore(Store):
         return record if record and record.expires_at > time.time() else None
 
     def add(self, *records: Record) -> bool:
+        # Every audited call comes here, and making a model instance would be most of its cost.
+        rows = [as_row(record) for record in records]
+        values: Any = [list(row.values()) for row in rows]
+
         def write(alias: str) -> bool:
             try:
-                with transaction.atomic(alias):
-                    self._rows(alias).bulk_create(self._model(**as_row(each)) for each in records)
+                with transaction.atomic(alias), connections[alias].cursor() as cursor:
+                    cursor.executemany(_insert(self._model, alias, tuple(rows[0])), values)
             except IntegrityError:
                 return False
             return True
@@ -145,3 +149,10 @@ def _select_by_id(model: Any, alias: str) -> str:
     quote = connections[alias].ops.quote_name
     columns = ", ".join(map(quote, READ_COLUMNS))
     return f"SELECT {columns} FROM {quote(model._meta.db_table)} WHERE {quote('id')} = %s"
+
+
+@cache
+def _insert(model: Any, alias: str, columns: tuple[str, ...]) -> str:
+    quote = connections[alias].ops.quote_name
+    names, marks = ", ".join(map(quote, columns)), ", ".join(["%s"] * len(columns))
+    return f"INSERT INTO {quote(model._meta.db_table)} ({names}) VALUES ({marks})"

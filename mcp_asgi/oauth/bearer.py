@@ -55,12 +55,13 @@ class BearerLogin(TokenLogin):
     def issuer_of(self, request: HttpRequest) -> str: ...
 
     @abstractmethod
-    async def authenticate(self, text: str, exchange: Exchange) -> tuple[Token, Any]:
-        """Return what a token says, and its user. Raise unless it is good for this endpoint."""
+    async def authenticate(self, text: str, url: str, exchange: Exchange) -> tuple[Token, Any]:
+        """Return what a token says, and its user. Raise unless it is good for this URL."""
 
     async def log_in(self, exchange: Exchange) -> None:
         caller = exchange.caller
-        token, user = await self.authenticate(_bearer(exchange), exchange)
+        url = self.url_of(exchange)  # This comes first, since no challenge can be made without it.
+        token, user = await self.authenticate(_bearer(exchange), url, exchange)
         caller.token, caller.client_id = token, token.client_id
         caller.scopes, caller.is_read_only = self._scopes.granted_by(token), token.read_only
         if not caller.scopes.issuperset(self._scopes.required):

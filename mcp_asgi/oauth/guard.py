@@ -75,20 +75,19 @@ class OAuth(BearerLogin):
         self._url.check_host(exchange)
         await super().log_in(exchange)
 
-    async def authenticate(self, text: str, exchange: Exchange) -> tuple[Token, Any]:
+    async def authenticate(self, text: str, url: str, exchange: Exchange) -> tuple[Token, Any]:
         job, verify = Job(exchange.caller), self._verifier.verify
         token = await job.run(verify, text, self.requested_url(exchange))
         if not token:
             raise InvalidToken
         if not isinstance(token, Token):
             raise ConfigurationError(f"{verify.__qualname__} must return a Token or None.")
-        self._check(token, exchange)
+        self._check(token, url, exchange)
         return token, await self._user_of(token, job)
 
-    def _check(self, token: Token, exchange: Exchange) -> None:
+    def _check(self, token: Token, resource: str, exchange: Exchange) -> None:
         if token.expires_at is not None and not time.time() < token.expires_at:
             raise InvalidToken("The access token has expired.")
-        resource = self.url_of(exchange)
         ours = {resource, self.requested_url(exchange)}
         if self._audience:
             ours.add(urls.canonical(urls.filled(self._audience, self._url.parameters(exchange))))

@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -19,7 +18,7 @@ KEPT_SECONDS = 30 * 24 * 3600
 
 
 class Activity(msgspec.Struct, frozen=True, kw_only=True):
-    """One call. It has no arguments and no result, since those may be private."""
+    """One audited call. It has no arguments and no result, since those may be private."""
 
     time: float
     user: str | None  # Their id, as in the log.
@@ -59,7 +58,7 @@ def record_call(store: StoreChoice, caller: Caller, method: str, name: str, outc
     store.writer.add(record)
 
 
-def recent_activity(store: StoreChoice, owner: str | None, limit: int) -> Sequence[Activity]:
+def read_activity(store: StoreChoice, owner: str | None, limit: int) -> list[Activity]:
     """Return the newest calls of one `Caller.owner`, or of everyone. This blocks."""
     store.writer.flush()
     records = store.open().find(KIND, owner=owner and digest(owner), limit=limit)

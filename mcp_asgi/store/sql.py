@@ -1,13 +1,15 @@
 """The store in any database that SQLAlchemy knows."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import replace
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.dialects.mysql import LONGTEXT
 
 from mcp_asgi.protocol.errors import ConfigurationError
@@ -48,6 +50,7 @@ records = sa.Table(
 
 _SELECT = sa.select(*(records.c[name] for name in READ_COLUMNS))
 _GET = _SELECT.where(records.c.id == sa.bindparam("id"))
+_SQLITE_GET = str(_GET.compile(dialect=sqlite.dialect()))
 _UPDATE = records.update().where(
     records.c.id == sa.bindparam("old_id"),
     records.c.revision == sa.bindparam("old_revision"),
@@ -67,10 +70,20 @@ class SqlStore(Store):
         self.is_local = self._own_engine and self._engine.name == "sqlite"
 
     def get(self, kind: str, key: str) -> Record | None:
-        with self._transaction() as connection:
-            row: Any = connection.execute(_GET, {"id": row_id(kind, key)}).first()
-        record = row and from_row(row)
+        read = self._read_from_sqlite if self.is_local else self._read
+        record = (row := read(row_id(kind, key))) and from_row(row)
         return record if record and record.expires_at > time.time() else None
+
+    def _read(self, id: str) -> Any:
+        with self._transaction() as connection:
+            return connection.execute(_GET, {"id": id}).first()
+
+    def _read_from_sqlite(self, id: str) -> Any:
+        """Every call with a token comes here, and SQLAlchemy would take longer than SQLite does."""
+        with unavailable_on(sa.exc.DBAPIError, sqlite3.Error):
+            self._prepare()
+            with closing(self._engine.raw_connection()) as connection:
+                return connection.cursor().execute(_SQLITE_GET, [id]).fetchone()
 
     def add(self, *added: Record) -> bool:
         with self._transaction() as connection:
@@ -128,18 +141,16 @@ class SqlStore(Store):
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
         with unavailable_on(sa.exc.DBAPIError, sa.exc.TimeoutError):
-            if self._own_engine and self._pid != os.getpid():
-                self._engine.dispose(close=False)  # The connections are the parent process's.
-                self._pid = os.getpid()
-            if not self._is_ready:
-                self._prepare()
+            self._prepare()
             with self._engine.connect() as connection:
                 yield connection
                 connection.commit()
 
     def _prepare(self) -> None:
-        version = self._create_schema()
-        if version != SCHEMA_VERSION:
+        if self._own_engine and self._pid != os.getpid():
+            self._engine.dispose(close=False)  # The connections are the parent process's.
+            self._pid = os.getpid()
+        if not self._is_ready and (version := self._create_schema()) != SCHEMA_VERSION:
             raise ConfigurationError(
                 f"The store has schema version {version}, and this release knows {SCHEMA_VERSION}. "
                 "Upgrade mcp-asgi."
@@ -197,7 +208,7 @@ def _use_write_ahead_log(connection: Any, _: object) -> None:
         try:
             connection.execute("PRAGMA journal_mode=WAL").close()
             return
-        except connection.OperationalError as error:
+        except sqlite3.OperationalError as error:
             if not remaining or error.sqlite_errorname != "SQLITE_BUSY":
                 raise
             time.sleep(0.02)

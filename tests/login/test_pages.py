@@ -5,10 +5,8 @@ import re
 import httpx
 import pytest
 
-from mcp_asgi import ConfigurationError, wsgi_app
-from mcp_asgi.host import state_of
+from mcp_asgi import ConfigurationError, recent_activity, wsgi_app
 from mcp_asgi.oauth.site import connections
-from mcp_asgi.server.audit import recent_activity
 from tests.harness.wire import HEADERS, Wire
 from tests.login.actors import HTML, Browser, text_of
 from tests.login.conftest import make_server
@@ -126,7 +124,7 @@ def test_activity_has_outcomes_and_no_arguments_for_30_days(site, skip_ahead):
 def test_auditing_and_try_it_can_be_chosen(make_site):
     site = make_site(audit=False)
     site.whoami(site.customer.new_token())
-    assert recent_activity(site.choice, None, 9) == []
+    assert recent_activity(site.mcp) == []
     assert "Activity" not in text_of(site.customer.get("/pages/home"))
     page = site.customer.get("/pages/try")
     assert (page.status_code, "try_it=True" in page.text) == (404, True)
@@ -213,7 +211,7 @@ def plain(tmp_path):
         mcp.remove_tool("payroll")
         app = wsgi_app(mcp, auth=auth, **options)
         browser = Browser(httpx.Client(transport=httpx.WSGITransport(app)), url)
-        browser.store = state_of(mcp).store
+        browser.mcp = mcp
         return browser
 
     return open_site
@@ -241,5 +239,5 @@ def test_any_mount_can_audit(plain):
         message = wire.message("tools/call", name="buy")
         browser.http.post(browser.url, json=message, headers=HEADERS | wire.headers(message))
     browser.http.get(browser.url, headers=HTML)
-    [call] = recent_activity(browser.store, None, 9)
+    [call] = recent_activity(browser.mcp)
     assert (call.user, call.name, call.outcome, call.mount) == ("7", "buy", "ok", "/mcp")
