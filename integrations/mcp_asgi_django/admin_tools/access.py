@@ -9,44 +9,19 @@ from urllib.parse import parse_qs, urlsplit
 from django.contrib.admin.utils import flatten_fieldsets, quote
 from django.core.paginator import Paginator
 from django.db import models, router
-from django.forms import fields_for_model
 from django.urls import reverse
 
 from mcp_asgi import NotFound, ToolError
 from mcp_asgi_django.admin_tools.change_page import ChangePage, by_name
 from mcp_asgi_django.admin_tools.exposure import Exposure, field_of
+from mcp_asgi_django.admin_tools.overrides import is_stock, may_leave_the_page, may_vary_by_row
 from mcp_asgi_django.admin_tools.pages import Page, request_for, visit
-
-# An admin that overrides one of these may show a field on one row's page and not on another's.
-_ROW_HOOKS = (
-    "has_view_permission",
-    "has_view_or_change_permission",
-    "get_object",
-    "get_fieldsets",
-    "change_view",
-    "changeform_view",
-    "_changeform_view",
-    "render_change_form",
-)
-# These have a say only if the admin declares neither `fields` nor `fieldsets`.
-_FORM_HOOKS = ("get_form", "get_exclude")
-_STOCK_VIEW = "ModelAdmin.get_urls.<locals>.wrap.<locals>.wrapper"
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> ToolError:
     """What is forbidden gets the same words as what does not exist."""
     offer = ", ".join(valid) or "none"
     return ToolError(f"{str(name)[:100]!r} is not {kind}. The choices are: {offer}.")
-
-
-def overrides(cls: Any, *names: str) -> bool:
-    """Whether code other than Django's defines one of these methods."""
-    owners = (next(base for base in cls.__mro__ if name in vars(base)) for name in names)
-    # `site.register(Model, **options)` makes a class for the options in Django's own module.
-    return any(
-        not each.__module__.startswith("django.") or each.__module__.endswith(".sites")
-        for each in owners
-    )
 
 
 class SiteAccess:
@@ -178,7 +153,7 @@ class ModelAccess:
 
     def _visit_list(self, query: dict[str, list[str]]) -> Page:
         request = request_for(self.site.request, self.path("changelist"), query)
-        if not _is_stock(request.resolver_match.func, self.admin.changelist_view):
+        if not is_stock(request.resolver_match.func, self.admin.changelist_view):
             return visit(request)
         # The view would count the table twice and load a page of it. A copy of the admin does not.
         admin = copy.copy(self.admin)
@@ -208,18 +183,12 @@ class ModelAccess:
     @cached_property
     def rows_are_alike(self) -> bool:
         """Whether this user can open every row's page, and finds the same fields on each."""
-        admin = self.admin
-        is_declared = admin.fieldsets or admin.fields
-        hooks = [*_ROW_HOOKS, *(() if admin.fieldsets else ["get_fields"])]
+        view = request_for(self.site.request, self.path("change", 0)).resolver_match.func
         return (
-            admin.has_view_permission(self.request)
-            and not overrides(type(admin), *hooks, *(() if is_declared else _FORM_HOOKS))
-            and not overrides(admin.form, "__init__")
-            and _is_stock(self._change_view(), admin.change_view)
+            is_stock(view, self.admin.change_view)
+            and not may_vary_by_row(self.admin)
+            and self.admin.has_view_permission(self.request)
         )
-
-    def _change_view(self) -> Any:
-        return request_for(self.site.request, self.path("change", 0)).resolver_match.func
 
     @cached_property
     def rows(self) -> Any:
@@ -239,19 +208,8 @@ class ModelAccess:
         return [name for name in by_name(names) if self._is_on_every_page(name)]
 
     def _is_on_every_page(self, name: str) -> bool:
-        admin = self.admin
-        if self.exposure.is_shown(self.model, name):
-            return True
-        if admin.fieldsets or admin.fields or not overrides(type(admin), "get_readonly_fields"):
-            return self.rows_are_alike
-        # A field that the form leaves out is on a page only while it is among the read-only ones.
-        meta = getattr(admin.form, "_meta", None)
-        in_form = self.rows_are_alike and fields_for_model(
-            self.model,
-            getattr(meta, "fields", None),
-            [*(admin.exclude or ()), *(getattr(meta, "exclude", None) or ())],
-        )
-        return name in (in_form or ())
+        is_certain = self.rows_are_alike and not may_leave_the_page(self.admin, name)
+        return is_certain or self.exposure.is_shown(self.model, name)
 
     def field(self, name: str) -> Any:
         """The model field that a query may use under this name, or None."""
@@ -272,12 +230,6 @@ class ModelAccess:
         meta = self.model._meta
         names = (each.name for each in meta.get_fields() if each != meta.pk)
         return list(dict.fromkeys(["id", *filter(self.field, names)]))
-
-
-def _is_stock(view: Any, method: Any) -> bool:
-    """Whether a URL leads to this method of the admin, with nothing of the site's around it."""
-    code = getattr(view, "__code__", None)
-    return code is not None and code.co_qualname == _STOCK_VIEW and view.__wrapped__ == method
 
 
 def _empty_paginator(request: Any, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,6 @@
 """`admin_action`: post the change list's action form, and make a result of what comes back."""
 
 import json
-from contextlib import suppress
 from email.message import Message
 from itertools import islice
 from typing import Any
@@ -17,6 +16,7 @@ from mcp_asgi_django.admin_tools.access import ModelAccess, unknown
 from mcp_asgi_django.admin_tools.action_pages import HtmlForm, form_on
 from mcp_asgi_django.admin_tools.confirming import Consent, row_names
 from mcp_asgi_django.admin_tools.deleting import confirm_deletion
+from mcp_asgi_django.admin_tools.lookups import with_ids
 from mcp_asgi_django.admin_tools.outcomes import said
 from mcp_asgi_django.admin_tools.pages import Page
 from mcp_asgi_django.admin_tools.rows import MOST_ROWS, plain, redact
@@ -79,13 +79,10 @@ def run_action(
 
 
 def _selected(access: ModelAccess, action: str, ids: list[Any]) -> list[Any]:
-    found, wanted = {}, list(dict.fromkeys(map(str, ids)))
-    with suppress(ValueError, ValidationError, OverflowError):
-        queryset = access.changelist.queryset.filter(pk__in=filter(str.isprintable, wanted))
-        found = {str(row.pk): row for row in queryset}
-    if missing := [id for id in wanted if id not in found]:
+    found = with_ids(access.changelist.queryset, [str(id) for id in ids])
+    if missing := [id for id in ids if str(id) not in found]:
         raise access.not_found(missing[0])
-    rows = [found[id] for id in sorted(wanted, key=lambda id: found[id].pk)]
+    rows = sorted(set(found.values()), key=lambda row: row.pk)
     access.lock(rows)
     # The admin checks an action's permissions only for the model. We check them for each row too.
     entry = access.admin.get_actions(access.request).get(action)

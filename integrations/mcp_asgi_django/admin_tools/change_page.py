@@ -1,5 +1,6 @@
 """An add or change page: which fields it shows, and which it lets this user set."""
 
+import datetime
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -54,7 +55,12 @@ class PageForm:
 
     def initial(self, name: str) -> Any:
         """The value in the form, which may have masked the row's own."""
-        return self.form.initial[name] if name in self.form.initial else self.form[name].initial
+        bound = self.form[name]
+        if isinstance(bound.field, forms.ModelChoiceField):
+            return bound.value()
+        exact = self.form.initial.get(name)  # The form drops a time's microseconds.
+        is_time = isinstance(exact, datetime.datetime | datetime.time)
+        return exact if is_time and exact.replace(microsecond=0) == bound.initial else bound.initial
 
 
 def _conceals(widget: Any) -> bool:

@@ -16,7 +16,7 @@ ModelName = type[models.Model] | str
 
 _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase|code)|secret(?!ar)|session_data|(api|access|private)key"
-    r"|(^|_)(keys?|tokens?|hash|salt|pwd|pin|otp|totp|jwt|credentials?)\d*($|_)",
+    r"|(^|_)(keys?|tokens?|hash|salt|pass|pwd|pin|otp|totp|jwt|credentials?)\d*($|_)",
     re.IGNORECASE,
 )
 # The name says nothing for these types: `token_count` and `password_changed` are no secrets.
@@ -45,7 +45,7 @@ class Exposure:
 
     def check(self) -> None:
         """Raise `ConfigurationError` for a name that leads nowhere."""
-        _ = self._hidden, self._shown, self.readable
+        _ = self._hidden, self._shown, self.readable, self.writable
 
     @cached_property
     def writable(self) -> list[Any]:
@@ -115,7 +115,7 @@ class Exposure:
         admin = self.site.get_model_admin(model) if self.site.is_registered(model) else None
         if field := field_of(model, name):
             return field.model._meta.concrete_model, field.name
-        if hasattr(model, name) or hasattr(admin, name):
+        if name != "__str__" and (hasattr(model, name) or hasattr(admin, name)):
             return model._meta.concrete_model, name
         raise ConfigurationError(f"expose_admin: {label} has no field or column {name!r}.")
 

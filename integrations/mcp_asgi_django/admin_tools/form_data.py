@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any
 
@@ -11,16 +10,15 @@ from django import forms
 from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import models
-from django.forms.utils import to_current_timezone
 from django.utils.datastructures import MultiValueDict
-from django.utils.dateparse import parse_date
 
 from mcp_asgi import Upload
 from mcp_asgi.host import Json
 from mcp_asgi_django.admin_tools.access import SiteAccess, unknown
 from mcp_asgi_django.admin_tools.change_page import ChangePage, Inline, PageForm, widget_of
 from mcp_asgi_django.admin_tools.exposure import field_of
-from mcp_asgi_django.admin_tools.lookups import id_in, moment
+from mcp_asgi_django.admin_tools.lookups import id_in, with_ids
+from mcp_asgi_django.admin_tools.widgets import as_posted, typed
 
 _UPLOAD = pydantic.TypeAdapter(Upload)
 
@@ -113,7 +111,7 @@ class FormData:
         for bound in form:
             field, key = bound.field, _key(prefix, bound.name)
             if field.show_hidden_initial:
-                self._put(field.hidden_widget(), f"initial-{key}", bound.value())
+                self.data |= as_posted(field.hidden_widget(), f"initial-{key}", bound.value())
             try:
                 if bound.name in values:
                     self._set(bound, key, values[bound.name])
@@ -134,8 +132,8 @@ class FormData:
         elif isinstance(field, forms.ModelChoiceField) and value not in (None, ""):
             [value] = self._chosen(bound, [value])
         else:
-            value = _typed(field, value)
-        self._put(widget_of(field), key, field.prepare_value(value))
+            value = typed(field, value)
+        self.data |= as_posted(widget_of(field), key, field.prepare_value(value))
 
     def _set_file(self, bound: Any, key: str, value: Any) -> None:
         if value is None and bound.field.required:
@@ -154,9 +152,7 @@ class FormData:
         field, ids = bound.field, [str(id_in(each)) for each in given]
         is_single = not isinstance(field, forms.ModelMultipleChoiceField)
         found = {str(bound.value()): bound.value()} if is_single else {}  # It may stay as it is.
-        with suppress(ValueError, ValidationError, OverflowError):
-            rows = choices_of(self._site, field).filter(pk__in=filter(str.isprintable, ids))
-            found |= {str(row.pk): row for row in rows}
+        found |= with_ids(choices_of(self._site, field), ids)
         if missing := [id for id in ids if id not in found]:
             raise ValueError(f"{missing[0][:100]!r} is not the id of one of the choices.")
         return [found[id] for id in ids]
@@ -183,14 +179,14 @@ class FormData:
     def _keep(self, bound: Any, key: str, prefix: str | None) -> None:
         field, row, value = bound.field, bound.form.instance, bound.value()
         widget = widget_of(field)
-        if isinstance(field, forms.FileField):
+        if field.disabled or isinstance(field, forms.FileField):
             return
         if isinstance(field, forms.ModelMultipleChoiceField):
             members, accepted = self._members(bound)
             value = field.prepare_value(accepted) if members else value
         elif isinstance(widget, forms.PasswordInput) and not widget.render_value:
             value = None
-        self._put(widget, key, value)
+        self.data |= as_posted(widget, key, value)
         column = field_of(row, bound.name)
         if column and not column.is_relation and not row._state.adding:
             # A form drops microseconds, outer spaces and concealed values, though nobody typed.
@@ -203,50 +199,9 @@ class FormData:
         data, files = MultiValueDict(self.data), MultiValueDict(self.files)
         return bound.field.widget.value_from_datadict(data, files, _key(prefix, bound.name))
 
-    def _put(self, widget: Any, key: str, value: Any) -> None:
-        if isinstance(widget, forms.MultiWidget):
-            parts: Any = value if isinstance(value, list | tuple) else widget.decompress(value)
-            suffixes = widget.widgets_names  # type: ignore[attr-defined]
-            for each, suffix, part in zip(widget.widgets, suffixes, parts, strict=False):
-                self._put(each, key + suffix, part)
-        elif isinstance(widget, forms.CheckboxInput):
-            if widget.check_test(value):
-                self.data[key] = ["on"]
-        elif isinstance(widget, forms.SelectDateWidget):
-            for part, number in widget.format_value(value).items():
-                self.data[f"{key}_{part}"] = [str(number or "")]
-        else:
-            shown = widget.format_value(value)
-            texts = shown if isinstance(shown, list) else ["" if shown is None else shown]
-            self.data[key] = [str(each) for each in texts]
-
 
 def _key(prefix: str | None, name: str) -> str:
     return f"{prefix}-{name}" if prefix else name
-
-
-def _typed(field: Any, value: Any) -> Any:
-    """JSON's form of a value is the same in every language, and the form's is not."""
-    if isinstance(field, forms.JSONField) or value in (None, ""):
-        return value
-    takes_list = isinstance(field, forms.MultipleChoiceField | forms.MultiValueField)
-    takes_list = takes_list or hasattr(field, "base_field")  # PostgreSQL's arrays have one.
-    if isinstance(value, dict) or (isinstance(value, list) and not takes_list):
-        raise ValueError("This takes a single value.")
-    if isinstance(field, forms.BooleanField):
-        if str(value).lower() not in ("true", "false", "1", "0"):
-            raise ValueError("This takes true or false.")
-        return str(value).lower() in ("true", "1")
-    if isinstance(field, forms.SplitDateTimeField | forms.DateTimeField):
-        return to_current_timezone(moment(str(value)))
-    if isinstance(field, forms.DateField):
-        if (date := parse_date(str(value))) is None:
-            raise ValueError("Write a date as 2026-01-31.")
-        return date
-    if isinstance(field, forms.DecimalField | forms.FloatField) and field.localize:
-        with suppress(InvalidOperation):
-            return Decimal(str(value))
-    return value
 
 
 def _stored(row: Any) -> Any:

@@ -21,13 +21,13 @@ _ACTIONS = {1: "added", 2: "changed", 3: "deleted"}
 
 def history(access: ModelAccess, id: Any, limit: int, offset: int) -> Json:
     row = access.find(id)
-    shown = access.visit("history", row.pk).context.get("action_list")
-    entries = shown.paginator.object_list if hasattr(shown, "paginator") else shown  # type: ignore[union-attr]
+    entries: Any = access.visit("history", row.pk).context.get("action_list")
+    entries = entries.paginator.object_list if hasattr(entries, "paginator") else entries
     is_log = isinstance(entries, QuerySet) and entries.model is apps.get_model("admin.LogEntry")
     if not is_log or (page := access.change_page(row.pk)) is None:
         raise access.refusal("see this row's history", "history", row.pk)
-    total = entries.count()  # type: ignore[union-attr]
-    newest = entries.select_related("user").order_by("-action_time", "-pk")  # type: ignore[union-attr]
+    total = entries.count()
+    newest = entries.select_related("user").order_by("-action_time", "-pk")
     with translation.override(None):  # The admin stores labels untranslated.
         visible = _visible(access, page)
     rows = [
@@ -72,18 +72,22 @@ def _message(entry: Any, visible: dict[str | None, set[str]]) -> str:
             for part in parts
             if isinstance(part, dict)
             for verb, details in part.items()
+            if isinstance(details, dict)
         ]
         entry.change_message = json.dumps(parts)
     return str(entry.get_change_message())
 
 
 def _only(details: Any, visible: dict[str | None, set[str]]) -> Json:
-    def known(label: str, among: Any) -> str:
+    def known(label: Any, among: Any) -> Any:
         return label if label in among else "…"
 
     labels, kept = visible.get(details.get("name"), ()), {}
     if "name" in details:
-        kept = {"name": known(details["name"], visible), "object": known(details["object"], labels)}
+        kept = {
+            "name": known(details["name"], visible),
+            "object": known(details.get("object"), labels),
+        }
     if "fields" in details:
         return kept | {"fields": list(dict.fromkeys(known(f, labels) for f in details["fields"]))}
     return kept

@@ -2,6 +2,7 @@
 
 import datetime
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,15 +36,18 @@ class Path:
     @property
     def column(self) -> Any:
         """The field that gives the values their type."""
-        field = self.field
-        while field.is_relation:
-            field = field.related_model._meta.pk
-        return getattr(field, "output_field", field)
+        return _column_of(self.field)
 
     @property
     def name(self) -> str:
         """A bare relation would be ordered by its model's `Meta.ordering`, which may be hidden."""
         return str(self.field.name + ("__pk" if self.field.is_relation else ""))
+
+
+def _column_of(field: Any) -> Any:
+    while field.is_relation:
+        field = field.related_model._meta.pk
+    return getattr(field, "output_field", field)
 
 
 def is_many(field: Any) -> bool:
@@ -176,6 +180,16 @@ def _as_list(lookup: str, value: Any) -> list[Any]:
 def id_in(value: Any) -> Any:
     """Clients send related objects back as they got them."""
     return value["id"] if isinstance(value, dict) and "id" in value else value
+
+
+def with_ids(rows: Any, ids: list[str]) -> dict[str, Any]:
+    """Those of the rows that have these ids, by the id as it was written."""
+    column, typed = _column_of(rows.model._meta.pk), {}
+    for id in ids:
+        with suppress(ValidationError, ValueError):
+            typed[id] = _typed(column, id)
+    found = {row.pk: row for row in rows.filter(pk__in=typed.values())}
+    return {id: found[pk] for id, pk in typed.items() if pk in found}
 
 
 def _typed(column: Any, value: Any) -> Any:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from django.conf import settings
 from django.contrib.messages.storage.base import BaseStorage
-from django.core.exceptions import MiddlewareNotUsed, PermissionDenied
+from django.core.exceptions import MiddlewareNotUsed, PermissionDenied, SuspiciousOperation
 from django.core.handlers.base import BaseHandler
 from django.http import Http404, HttpResponse, HttpResponseForbidden, QueryDict
 from django.urls import get_script_prefix, get_urlconf, resolve, set_urlconf
@@ -80,7 +80,7 @@ def visit(request: Any, view: Any = None) -> Page:
     match = request.resolver_match
     try:
         return Page(request, (view or match.func)(request, *match.args, **match.kwargs))
-    except (PermissionDenied, Http404):
+    except (PermissionDenied, Http404, SuspiciousOperation):
         return Page(request, HttpResponseForbidden())
 
 

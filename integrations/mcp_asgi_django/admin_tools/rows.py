@@ -80,7 +80,9 @@ def _followed(row: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, related in list(row._state.fields_cache.items()):
         if related is not None and hasattr(type(row), name):
             yield prefix + name, related
-            if prefix.count("__") + 1 < _DEPTH:
+            # Beyond a generic key, a path would not fit the other rows.
+            has_one_model = getattr(field_of(row, name), "related_model", None) is type(related)
+            if has_one_model and prefix.count("__") + 1 < _DEPTH:
                 yield from _followed(related, f"{prefix}{name}__")
 
 
@@ -106,7 +108,7 @@ def _related(site: SiteAccess, admin: Any, rows: list[Any], field: Any) -> list[
     attribute = f"mcp_{field.name}"
     scope = site.scope(field.related_model)
     models.prefetch_related_objects(rows, models.Prefetch(field.name, scope, attribute))
-    found = [getattr(row, attribute) for row in rows]
+    found = [vars(row).pop(attribute) for row in rows]  # Some models copy all their attributes.
     lists = found if field.many_to_many else [[each] if each else [] for each in found]
     distinct = {each.pk: each for members in lists for each in members}
     named = dict(zip(distinct, references(site, distinct.values()), strict=True))

@@ -9,7 +9,8 @@ from django.db.models import F, OrderBy
 from mcp_asgi import ToolError
 from mcp_asgi.host import Json
 from mcp_asgi_django.admin_tools import lookups
-from mcp_asgi_django.admin_tools.access import ModelAccess, overrides, unknown
+from mcp_asgi_django.admin_tools.access import ModelAccess, unknown
+from mcp_asgi_django.admin_tools.overrides import overrides
 from mcp_asgi_django.admin_tools.pages import request_for
 from mcp_asgi_django.admin_tools.rows import listed
 
@@ -27,16 +28,13 @@ def search(
     rows, notes = matching(access, term, filters)
     if order_by:
         rows = rows.order_by(*(_ordering(access, name) for name in order_by), "pk")
-    page = list(_with_all_fields(rows, fields)[offset : offset + limit])
+    if fields:
+        rows = rows.defer(None)  # A field that the admin defers would cost a query for each row.
+    page = list(rows[offset : offset + limit])
     is_last = len(page) < limit and (bool(page) or not offset)
     total = offset + len(page) if is_last else rows.count()
     result = {"rows": listed(access, page, columns), "total": total}
     return result | notes | next_page(offset + limit, total > offset + limit)
-
-
-def _with_all_fields(rows: Any, fields: list[str]) -> Any:
-    """A field that the admin's queryset defers would cost a query for each row."""
-    return rows.defer(None) if fields else rows
 
 
 def next_page(offset: int, has_more: bool) -> Json:
@@ -110,7 +108,7 @@ def _is_for_admin(access: ModelAccess, spec: Any, name: str) -> bool:
     """Whether a filter's name is more than a plain lookup on a visible field."""
     if not isinstance(spec, FieldListFilter) or name in access.changelist.params:
         return True
-    if overrides(type(spec), "queryset") or name.endswith("__isempty"):
+    if overrides(spec, "queryset") or name.endswith("__isempty"):
         return True
     try:
         lookups.resolve(access, name)
@@ -151,6 +149,6 @@ def _searched(access: ModelAccess, rows: Any, term: str) -> Any:
     request = request_for(access.site.request, access.path("changelist"), {"q": [term]})
     found, has_duplicates = admin.get_search_results(request, rows, term)
     # An admin's own search often adds rows with `|`, from outside its queryset.
-    if has_duplicates or overrides(type(admin), "get_search_results"):
+    if has_duplicates or overrides(admin, "get_search_results"):
         return rows.filter(pk__in=found.values("pk"))
     return found

@@ -1,10 +1,12 @@
 """`expose_admin`: the same few tools for any number of models."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from django.db import router, transaction
+from django.apps import apps
+from django.db import connections, router, transaction
 from django.http import HttpResponse, HttpResponseForbidden
 from django.urls import reverse
 from pydantic import Field
@@ -25,6 +27,7 @@ from mcp_asgi_django.admin_tools.confirming import Consent
 from mcp_asgi_django.admin_tools.exposure import Exposure, ModelName
 from mcp_asgi_django.admin_tools.pages import in_middleware, visit
 from mcp_asgi_django.admin_tools.rows import MOST_ROWS, whole_row
+from mcp_asgi_django.caller import atomic_aliases
 
 T = TypeVar("T")
 Id = str | int
@@ -65,6 +68,7 @@ def expose_admin(
     exposure = Exposure(site, read, write, hide, show)
     tools = _Tools(exposure)
     register = partial(server.tool, guards=[tools.staff_only])
+    tool: Callable[..., Any]
     for tool in (
         tools.admin_models,
         tools.admin_describe,
@@ -74,12 +78,18 @@ def expose_admin(
         tools.admin_history,
     ):
         register(tool, scopes=scopes, read_only=True)
-    if write:
-        register = partial(register, scopes=[*scopes, *write_scopes], read_only=False)
-        register(tools.admin_create, destructive=False)
-        register(tools.admin_update, destructive=True, rerun=True)
-        register(tools.admin_delete, destructive=True, rerun=True)
-        register(tools.admin_action, destructive=True, rerun=True)
+    writing = (tools.admin_create, tools.admin_update, tools.admin_delete, tools.admin_action)
+    for tool in writing if write else ():
+        # They commit inside the middleware, so that `on_commit` hooks still have their tenant.
+        vars(tool)["_non_atomic_requests"] = set(connections)
+        destructive = tool != tools.admin_create
+        register(
+            tool,
+            scopes=[*scopes, *write_scopes],
+            read_only=False,
+            destructive=destructive,
+            rerun=True,
+        )
     state_of(server).defer(exposure.check)
 
 
@@ -111,14 +121,21 @@ class _Tools:
     def _reading(self, request: Any, model: str, work: Callable[..., T], *arguments: Any) -> T:
         return self._in_admin(request, model, lambda site: work(site.named(model), *arguments))
 
-    def _writing(self, request: Any, model: str, work: Callable[..., T], *arguments: Any) -> T:
+    def _writing(self, ctx: Context, model: str, work: Callable[..., T], *arguments: Any) -> T:
         def atomically(access: ModelAccess) -> T:
             if access.model not in self._exposure.writable:
                 raise ToolError(f"{access.label} can only be read through these tools.")
-            with transaction.atomic(router.db_for_write(access.model)):
-                return work(access, *arguments)
+            log = apps.get_model("admin.LogEntry")
+            aliases = [router.db_for_write(each) for each in (access.model, log)]
+            with ExitStack() as stack:
+                for alias in dict.fromkeys([*aliases, *atomic_aliases(None)]):
+                    stack.enter_context(transaction.atomic(alias))
+                result = work(access, *arguments)
+                if ctx.cancelled:
+                    raise ToolError("The call was cancelled. Nothing was saved.")
+                return result
 
-        return self._reading(request, model, atomically)
+        return self._reading(ctx.request, model, atomically)
 
     def admin_models(self, request: Any) -> Any:
         """List the models of the site's admin that you can use, and what you can do with each."""
@@ -188,18 +205,17 @@ class _Tools:
         """See who changed a row in the admin and when, newest first."""
         return self._reading(request, model, history.history, id, limit, offset)
 
-    def admin_create(self, request: Any, model: str, values: Json) -> Any:
+    def admin_create(self, ctx: Context, model: str, values: Json) -> Any:
         """Add a row.
 
         Args:
             values: By field. A related object is its id, a time is ISO 8601, a file is
                 {"name", "base64" or "text"}, and an inline is a list of objects.
         """
-        return self._writing(request, model, saving.create, values)
+        return self._writing(ctx, model, saving.create, values)
 
     def admin_update(
         self,
-        request: Any,
         ctx: Context,
         model: str,
         id: Id,
@@ -212,21 +228,20 @@ class _Tools:
             values: As for admin_create. In an inline, a row with "id" is changed, one with "id"
                 and "DELETE": true is deleted after a preview, and one without is added.
         """
-        return self._writing(request, model, saving.update, id, values, Consent(ctx, confirmation))
+        return self._writing(ctx, model, saving.update, id, values, Consent(ctx, confirmation))
 
     def admin_delete(
-        self, request: Any, ctx: Context, model: str, id: Id, confirmation: str | None = None
+        self, ctx: Context, model: str, id: Id, confirmation: str | None = None
     ) -> Any:
         """Delete a row and all that goes with it. The user sees a preview and is asked first.
 
         Args:
             confirmation: From a preview that the user has agreed to.
         """
-        return self._writing(request, model, deleting.delete, id, Consent(ctx, confirmation))
+        return self._writing(ctx, model, deleting.delete, id, Consent(ctx, confirmation))
 
     def admin_action(
         self,
-        request: Any,
         ctx: Context,
         model: str,
         action: str,
@@ -241,7 +256,7 @@ class _Tools:
             confirmation: From a preview that the user has agreed to.
         """
         arguments = action, ids, values, Consent(ctx, confirmation)
-        return self._writing(request, model, actions.run_action, *arguments)
+        return self._writing(ctx, model, actions.run_action, *arguments)
 
 
 def _empty_view(request: Any, *args: Any, **kwargs: Any) -> HttpResponse:

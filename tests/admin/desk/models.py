@@ -66,7 +66,9 @@ class Ticket(Owned):
     )
 
     def __str__(self):
-        return self.title
+        return Ticket(
+            **{k: v for k, v in vars(self).items() if k[0] != "_"}
+        ).title  # As Oscar does.
 
 
 class Note(Owned):

@@ -1,5 +1,6 @@
 from django.contrib import admin
 from django.contrib.auth.decorators import login_required
+from django.db import connection
 from django.http import HttpResponseForbidden
 from django.urls import path
 
@@ -11,6 +12,7 @@ def office_only(get_response):
     def middleware(request):
         if request.path.startswith("/admin/") and "X-Outside" in request.headers:
             return HttpResponseForbidden()
+        request.outer_transactions = len(connection.atomic_blocks)
         return get_response(request)
 
     return middleware

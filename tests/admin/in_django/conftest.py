@@ -24,7 +24,9 @@ def tables():
 
 @pytest.fixture(autouse=True)
 def undone(tables):
-    with transaction.atomic():
+    block = transaction.atomic()
+    block._from_testcase = True
+    with block:
         yield
         transaction.set_rollback(True)
 

@@ -99,6 +99,16 @@ def test_permissions_and_fields_that_depend_on_the_row(ann):
     assert "id 3" in ann.error("action", "contract", action="sign", ids=[1, 3])
 
 
+def test_a_field_that_only_some_pages_have_as_read_only_cannot_be_queried(ann, monkeypatch):
+    def read_only(request, ticket=None):
+        return ["cost"] if ticket and ticket.pk == 1 else []
+
+    monkeypatch.setattr(admin.site.get_model_admin(Ticket), "get_readonly_fields", read_only)
+    assert (ann("get", "ticket", id=1)["cost"], "cost" in ann("get", "ticket", id=2)) == (71, False)
+    assert "not a field" in ann.error("search", "ticket", filters={"cost": 72})
+    assert ann.ids("ticket", filters={"urgent": True}) == [2]
+
+
 def test_hide_and_show():
     narrow, shown = Agent("ann", "/tickets"), Agent("ann", "/shown")
     assert "body" not in narrow("get", "ticket", id=1)

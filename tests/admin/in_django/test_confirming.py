@@ -2,8 +2,10 @@
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.test import override_settings
 
 from mcp_asgi.testing import DECLINE
+from tests.admin.desk import urls
 from tests.admin.desk.data import staff
 from tests.admin.desk.models import Note, Ticket
 from tests.admin.in_django.support import Agent
@@ -66,7 +68,9 @@ def test_a_confirmation_is_for_one_use_user_mount_and_preview():
     ):
         assert "Nothing was done" in agent.error("action", "ticket", **close | change)
     assert ann("action", "ticket", **close) == {"done": True, "messages": ["Closed 1."]}
-    assert "used already" in ann.error("action", "ticket", **close)
+    other_worker = (*urls.mounted("mcp", write=["desk.ticket"]), urls.urlpatterns[0])
+    with override_settings(ROOT_URLCONF=other_worker):
+        assert "used already" in ann.error("action", "ticket", **close)
     assert tickets(status="closed") == [1, 2]
     token = ann("delete", "ticket", id=3)["confirmation"]
     Note.objects.create(ticket_id=3, text="Since")

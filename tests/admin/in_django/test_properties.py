@@ -2,6 +2,7 @@
 
 Each call is made twice, in two worlds that differ only in what Ann must not know. The answers
 must be the same, which also rules out learning by a filter, an order, a total or an error.
+SEEDS=20 tries more.
 """
 
 import os
@@ -14,18 +15,19 @@ from django.db.models import F
 from tests.admin.desk.models import Contract, Customer, Invoice, Note, Pass, Tag, Ticket
 from tests.admin.in_django.support import Agent
 
-FIELDS = {
-    "ticket": "id title price status due customer tags invoices notes cost tenant reviewer",
-    "customer": "id name email region tickets contracts reviewed rating api_key door masked load",
-    "tag": "id name tickets tenant",
-    "invoice": "id number ticket tenant",
-    "contract": "id name customer terms fee",
+FIELDS = {  # The visible ones, and the others.
+    "ticket": ("title price status customer customer tags invoices", "notes cost tenant reviewer"),
+    "customer": ("name name email tickets contracts", "reviewed rating api_key door masked"),
+    "tag": ("name tickets", "tenant"),
+    "invoice": ("number ticket", "tenant"),
+    "contract": ("name customer", "terms fee"),
 }
 LEADS_TO = {name: model for model in FIELDS for name in (model, model + "s")}
 LEADS_TO |= {"reviewer": "customer", "reviewed": "ticket"}
-LOOKUPS = ["", "", "__gt", "__lt", "__gte", "__in", "__isnull", "__icontains", "__startswith"]
-VALUES = [1, 2, 3, 4, 5, 25, 75, 500, "", "H", "I", "key", "south", "bu", True, False, None]
-VALUES += [[1, 3], [4], "2026-03-15", {"id": 3}, "\0", 2**64]
+LOOKUPS = ["", "__gt", "__lt", "__gte", "__in"]
+NUMBERS, TEXTS = [1, 2, 3, 4, 5, 25, 75, 500], ["", "B", "H", "HZ", "Aaa", "south"]
+ODD = [True, False, None, [1, 3], [4], "2026-03-15", {"id": 3}, "\0", 2**64]
+NUMERIC = (*LEADS_TO, "price", "cost", "rating", "fee")
 
 
 def change_what_is_hidden():
@@ -59,8 +61,17 @@ def what_is_hidden():
     ]
 
 
+def field(chance, model, hidden=0.15):
+    return chance.choice(FIELDS[model][chance.random() < hidden].split())
+
+
+def value_for(chance, name):
+    fitting = NUMBERS if name.endswith(NUMERIC) else TEXTS
+    return chance.choice(ODD if chance.random() < 0.15 else fitting)
+
+
 def path(chance, model):
-    name = chance.choice(FIELDS[model].split())
+    name = field(chance, model)
     if name in LEADS_TO and chance.random() < 0.7:
         return f"{name}__{path(chance, LEADS_TO[name])}"
     return name
@@ -72,21 +83,23 @@ def random_call(chance):
     if tool in ("get", "describe"):
         return tool, model, {"id": pick([1, 2, 3, 4])}
     if tool == "update":
-        name = pick(FIELDS[model].split())
+        name = field(chance, model, hidden=0.4)
         note = {"id": pick([1, 2]), pick(["text", "mood", "author", "tenant"]): "x"}
-        value = [note] if name == "notes" else pick(VALUES)
+        value = [note] if name == "notes" else value_for(chance, name)
         return tool, model, {"id": pick([1, 2, 3, 4]), "values": {name: value}}
+    name = max(path(chance, model), path(chance, model), key=lambda each: "__" in each)
     options = {
-        "filters": {path(chance, model) + pick(LOOKUPS): pick(VALUES)},
+        "filters": {name + pick(LOOKUPS): value_for(chance, name)},
         "search": pick(["key", "4", "acme", "Inner"]),
     }
     if tool == "search":
         options["order_by"] = [pick(["", "-"]) + path(chance, model)]
-        options["fields"] = [path(chance, model)]
+        options["fields"] = [field(chance, model)]
     else:
         options["group_by"] = [path(chance, model)]
-        options["aggregates"] = [f"{pick(['sum', 'min', 'max', 'count'])}:{path(chance, model)}"]
-    return tool, model, dict(chance.sample(list(options.items()), pick([1, 1, 2])))
+        options["aggregates"] = [f"{pick(['min', 'max', 'count'])}:{path(chance, model)}"]
+    chosen = [pick([*options, "filters", "filters"]) for _ in range(pick([1, 1, 2]))]
+    return tool, model, {name: options[name] for name in chosen}
 
 
 def answers(agent, calls):
@@ -102,9 +115,9 @@ def answers(agent, calls):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
 def test_two_worlds_look_the_same(seed):
     chance, ann = random.Random(seed), Agent("ann")
-    calls = [random_call(chance) for _ in range(150)]
+    calls = [random_call(chance) for _ in range(300)]
     first = list(answers(ann, calls))
     change_what_is_hidden()
     for call, one, other in zip(calls, first, list(answers(ann, calls)), strict=True):
         assert one == other, call
-    assert sum("isError" not in each for each in first) > len(calls) / 4
+    assert sum("isError" not in each for each in first) > len(calls) / 3

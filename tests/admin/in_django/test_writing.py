@@ -4,6 +4,7 @@ import pytest
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
+from django.db import connection
 
 from tests.admin.desk.data import DUE, KEY, staff
 from tests.admin.desk.models import Customer, Note, Tag, Ticket
@@ -77,6 +78,7 @@ def test_members_that_the_user_cannot_see_stay(ann, monkeypatch, form_is_scoped)
         ({"_saveasnew": 1}, "not a field that you can set"),
         ({"customer": 3}, "customer: '3' is not the id of one of the choices"),
         ({"customer": 33}, "customer: '33' is not the id of one of the choices"),
+        ({"tags": [1, "x"]}, "tags: 'x' is not the id"),
         ({"tags": [1, 3]}, "tags: '3' is not the id"),
         ({"title": "", "price": "x"}, "- title: This field is required.\n- price: Enter a number."),
         ({"title": ["a"]}, "single value"),
@@ -114,6 +116,15 @@ def test_a_crash_after_the_save_leaves_nothing(ann):
     with pytest.raises(RuntimeError, match="after the save"):
         ann.call("update", "ticket", id=1, values={"title": "crash"})
     assert stored(Ticket)["title"] == "Printer"
+
+
+def test_a_write_commits_before_the_middleware_lets_go_of_its_tenant(ann, monkeypatch):
+    requests = []
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    tag_admin = admin.site.get_model_admin(Tag)
+    monkeypatch.setattr(tag_admin, "save_model", lambda request, *_: requests.append(request))
+    ann("update", "tag", id=1, values={"name": "x"})
+    assert [each.outer_transactions for each in requests] == [1]  # That one is the test's own.
 
 
 def test_a_secret_can_be_set_only_on_a_new_row(ann):
