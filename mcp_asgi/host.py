@@ -6,6 +6,7 @@ Its `RequestOpener` runs work in a request for a `Principal`, as docs/principal.
 """
 
 from mcp_asgi.handlers.caller import Caller, is_logged_in
+from mcp_asgi.handlers.confirmations import issue_confirmation, use_confirmation
 from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished
 from mcp_asgi.handlers.guards import Passed, decorate, require_passed
 from mcp_asgi.handlers.handler import Handler
@@ -154,6 +155,7 @@ __all__ = [
     "is_included_handler",
     "is_logged_in",
     "is_or_holds",
+    "issue_confirmation",
     "list_in_app",
     "load_named",
     "opened_request",
@@ -173,4 +175,5 @@ __all__ = [
     "timers",
     "try_principal",
     "unavailable_on",
+    "use_confirmation",
 ]

@@ -62,21 +62,14 @@ class QuestionState:
         except BadData:
             message = "The requestState was not issued to this user for this call."
             raise McpError(INVALID_PARAMS, message) from None
-        if not self._call.resumed:  # A stored call is taken from the backplane, and so only once.
-            await self._claim(signer.get_signature(signed).decode())
+        # A stored call is taken from the backplane, and so only once.
+        if not self._call.resumed and not await claim(self._call, signer.get_signature(signed)):
+            message = "This requestState has been used already. The call may have completed."
+            raise McpError(INVALID_PARAMS, message)
         state = self._state = msgspec.json.decode(base64_decode(signed), type=_State)
         given = self._call.params.input_responses or {}
         state.answers |= {digest: given[key] for key, digest in state.asked.items() if key in given}
         state.asked = {}
-
-    async def _claim(self, name: str) -> None:
-        """Of all the requests that bring one state, on any worker, only the first gets past."""
-        server, mine = self._call.server, secrets.token_bytes(16)
-        key, seconds = f"used/{name}", server.question_timeout + _SKEW_SECONDS
-        await server.hub.put(key, "by", mine, seconds, replace=False)
-        if (await server.hub.get(key)).get("by") != mine:
-            message = "This requestState has been used already. The call may have completed."
-            raise McpError(INVALID_PARAMS, message)
 
     def ask(self, questions: Sequence[Question]) -> list[Any]:
         """Return the answers, or end the run if any is missing."""
@@ -125,18 +118,31 @@ class QuestionState:
         }
 
     async def _signer(self) -> TimestampSigner:
-        call, params = self._call, self._call.params
-        key = call.server.secret or call.caller.secret or await self._shared_key()
-        subject = [call.server.name, call.caller.owner(), call.method, params.name]
-        salt = "mcp-asgi.state." + _digest([*subject, params.uri, call.arguments])
-        return TimestampSigner(key, salt, key_derivation="hmac", digest_method=hashlib.sha256)
+        return await signer_for(self._call, self._call.params.uri, self._call.arguments)
 
-    async def _shared_key(self) -> bytes:
-        hub = self._call.server.hub
-        if not (record := await hub.get_cached("secret")):
-            await hub.put("secret", "key", secrets.token_bytes(32), _KEY_SECONDS, replace=False)
-            record = await hub.get("secret")
-        return record["key"]
+
+async def signer_for(call: CallInfo, *details: Any) -> TimestampSigner:
+    """A signer whose tokens hold only for this caller, mount and item, and for these details."""
+    key = call.server.secret or call.caller.secret or await _shared_key(call)
+    subject = [call.server.name, call.caller.owner(), call.method, call.params.name]
+    salt = "mcp-asgi.state." + _digest([*subject, *details])
+    return TimestampSigner(key, salt, key_derivation="hmac", digest_method=hashlib.sha256)
+
+
+async def claim(call: CallInfo, signature: bytes) -> bool:
+    """Of all the requests that bring one signature, on any worker, only the first gets True."""
+    server, mine = call.server, secrets.token_bytes(16)
+    key, seconds = f"used/{signature.decode()}", server.question_timeout + _SKEW_SECONDS
+    await server.hub.put(key, "by", mine, seconds, replace=False)
+    return (await server.hub.get(key)).get("by") == mine
+
+
+async def _shared_key(call: CallInfo) -> bytes:
+    hub = call.server.hub
+    if not (record := await hub.get_cached("secret")):
+        await hub.put("secret", "key", secrets.token_bytes(32), _KEY_SECONDS, replace=False)
+        record = await hub.get("secret")
+    return record["key"]
 
 
 def _digest(value: Any) -> str:
