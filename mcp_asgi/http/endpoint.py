@@ -8,7 +8,6 @@ adapter makes its host see a view that failed.
 import logging
 from contextlib import suppress
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -17,8 +16,9 @@ from mcp_asgi.handlers.guards import ResponseReturned
 from mcp_asgi.handlers.translation import explain, translate
 from mcp_asgi.http import legacy_sse, origins, streamable
 from mcp_asgi.http.exchange import Exchange, TooLarge
+from mcp_asgi.http.failure_replies import ABOUT, failure_reply, is_browser
 from mcp_asgi.http.mount import Mount
-from mcp_asgi.pages.site import HOME, is_safe_to_show
+from mcp_asgi.pages.site import is_safe_to_show
 from mcp_asgi.protocol import headers, jsonrpc
 from mcp_asgi.protocol.errors import (
     INTERNAL_ERROR,
@@ -26,12 +26,10 @@ from mcp_asgi.protocol.errors import (
     InsufficientScope,
     McpError,
     NotFound,
-    Redirected,
     Refusal,
 )
 from mcp_asgi.protocol.hosts import hostname
-from mcp_asgi.protocol.jsonrpc import RequestId
-from mcp_asgi.protocol.replies import EVENTS, JSON, TEXT, Reply, frame
+from mcp_asgi.protocol.replies import TEXT, Reply
 from mcp_asgi.protocol.versions import STATELESS
 from mcp_asgi.runtime.job import NO_OUTPUT, Job
 from mcp_asgi.runtime.loggers import get_logger
@@ -41,7 +39,6 @@ from mcp_asgi.server.routes import Route
 logger = get_logger()
 
 METHODS = ("GET", "HEAD", "POST", "DELETE", "OPTIONS")
-_ABOUT = b"This is an MCP (Model Context Protocol) endpoint. Give its URL to an MCP client.\n"
 
 
 class Endpoint(Mount):
@@ -54,7 +51,7 @@ class Endpoint(Mount):
             try:
                 exchange.cors = origins.admit(exchange, origin, self._origins)
             except Refusal as refusal:
-                return self._failure(exchange, None, refusal)
+                return failure_reply(self, exchange, None, refusal)
         return origins.preflight(exchange) if exchange.method == "OPTIONS" else None
 
     async def log_in(self, exchange: Exchange) -> Reply | None:
@@ -91,7 +88,7 @@ class Endpoint(Mount):
             statuses = {True: 404, False: 500 if error.code == INTERNAL_ERROR else 403}
             error = Refusal(statuses[isinstance(error, NotFound)], error.message)
         await exchange.discard_body(self.max_body_size)
-        return self._failure(exchange, None, error)
+        return failure_reply(self, exchange, None, error)
 
     async def handle(self, exchange: Exchange) -> Reply:
         exchange.reached = True
@@ -133,7 +130,7 @@ class Endpoint(Mount):
             if message is None:
                 await exchange.discard_body(self.max_body_size)
             id = None if exchange.message is None else exchange.message.reply_id
-            reply = self._failure(exchange, id, error)
+            reply = failure_reply(self, exchange, id, error)
         finally:
             caller.output = NO_OUTPUT  # This breaks a cycle, so that the request is freed at once.
         return exchange.set_reply(reply)
@@ -186,54 +183,23 @@ class Endpoint(Mount):
         if expected and not headers.accepted(accept)[1]:
             raise streamable.not_allowed("A GET needs Accept: text/event-stream.")
         if not expected and "text/event-stream" not in accept:
-            if (
-                self.pages
-                and not self.login
-                and _is_browser(exchange)
-                and is_safe_to_show(exchange)
-            ):
-                return await self._serve_route(self._extension_routes["home"], exchange)
-            return Reply(200, TEXT, _ABOUT)
+            return await self._introduce(exchange)
         # An old client that was given the endpoint's own URL sends neither of these headers.
         modern = in_session or (not route and (get("mcp-protocol-version") or "") >= STATELESS)
         if self._legacy_sse and not modern:
             return await legacy_sse.connect(self, exchange)
         return await streamable.get(self, exchange)
 
-    def _failure(self, exchange: Exchange, id: RequestId | None, error: McpError) -> Reply:
-        body = jsonrpc.failure(id, error)
-        if exchange.head is not None:
-            is_stream = exchange.head.status == 200
-            return Reply(200, EVENTS, frame(body)) if is_stream else Reply(202, {})
-        extra = error.headers | exchange.cors
-        if error.status == 401 or isinstance(error, InsufficientScope):
-            extra |= self._challenge(exchange, error)
-        if error.status == 200 and id is not None:
-            reply = exchange.reply_with(body)
-            return Reply(200, reply.headers | extra, reply.body)
-        status = 500 if error.status == 200 else error.status
-        if not _is_browser(exchange):
-            return Reply(status, JSON | extra, body)
-        can_log_in = status == 401 and (self.has_site_login or isinstance(error, Redirected))
-        if self.pages and can_log_in and not exchange.route:
-            home = urlsplit(self.pages.url_of(exchange)).path + HOME
-            return Reply(303, TEXT | {"Location": home}, _ABOUT)
-        return Reply(status, TEXT | extra, _ABOUT + jsonrpc.printable(error.message).encode())
-
-    def _challenge(self, exchange: Exchange, error: McpError) -> dict[str, str]:
-        if self.login is not None:
-            return {"WWW-Authenticate": self.login.challenge(exchange, error)}
-        return {"WWW-Authenticate": error.headers.get("WWW-Authenticate", 'Bearer realm="mcp"')}
+    async def _introduce(self, exchange: Exchange) -> Reply:
+        """Say what this URL is. A browser that has passed the mount's guards gets the home page."""
+        if self.pages and not self.login and is_browser(exchange) and is_safe_to_show(exchange):
+            return await self._serve_route(self._extension_routes["page_home"], exchange)
+        return Reply(200, TEXT, ABOUT)
 
 
 @lru_cache(256)
 def mount_key(server: str, host: str | None, mount_path: str) -> str:
     return f"{server} {hostname(host or '')} {mount_path.rstrip('/')}"
-
-
-def _is_browser(exchange: Exchange) -> bool:
-    accept = exchange.headers.get("accept") or ""
-    return exchange.method == "GET" and "text/html" in accept and "text/event-stream" not in accept
 
 
 def _rate_limit_key(exchange: Exchange) -> str:

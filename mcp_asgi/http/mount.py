@@ -3,25 +3,23 @@
 import os
 import re
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain
-from typing import Any, Self, TypedDict
+from typing import Any, TypedDict
 
 from mcp_asgi.handlers.caller import NO_USER_LOADER
 from mcp_asgi.handlers.guards import Guard
 from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.http import origins
 from mcp_asgi.http.exchange import Exchange
+from mcp_asgi.http.login import TokenLogin
 from mcp_asgi.http.open_streams import streams
 from mcp_asgi.pages.rendering import Templates, can_render
 from mcp_asgi.pages.site import Pages, PageSettings
-from mcp_asgi.protocol.errors import ConfigurationError, McpError
-from mcp_asgi.protocol.replies import Reply
+from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
-from mcp_asgi.server.extension import Extension
 from mcp_asgi.server.routes import HttpRequest, Route
 from mcp_asgi.server.server import AnyServer, as_server, state_of
 from mcp_asgi.server.streams import StandingStream
@@ -59,34 +57,6 @@ class MountOptions(TypedDict, total=False):
     pages: bool
     try_it: bool
     templates: str | os.PathLike[str]
-
-
-class TokenLogin(Extension, ABC):
-    """A guard that the core runs itself, before the host's: `OAuth` or `SiteLogin`.
-
-    Its routes go on the mount that it guards.
-    """
-
-    has_act_as = False  # Whether it gives each request headers that the app's own auth accepts.
-
-    needs_host_users = False  # Whether it relies on `Caller.load_user`.
-    origins: Sequence[str] = ()  # The site's own, from which its pages call the endpoint.
-    pages: Pages | None = None  # A browser has no token, so these have guards of their own.
-
-    def for_mount(self, mount: PageSettings) -> Self:
-        """Return the login of one mount. The same object may have been given to several."""
-        return self
-
-    @abstractmethod
-    async def log_in(self, exchange: Exchange) -> None: ...
-
-    async def log_in_browser(self, exchange: Exchange) -> Reply | None:
-        """This comes before a page's guards. A reply, such as a login form, ends the request."""
-        return None
-
-    @abstractmethod
-    def challenge(self, exchange: Exchange, error: McpError) -> str:
-        """Return the `WWW-Authenticate` header."""
 
 
 Auth = Guard | TokenLogin | Sequence[Guard | TokenLogin] | None

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.token import Token
 from mcp_asgi.http.exchange import Exchange
-from mcp_asgi.http.mount import TokenLogin
+from mcp_asgi.http.login import TokenLogin
 from mcp_asgi.oauth import urls
 from mcp_asgi.oauth.scopes import Scopes
 from mcp_asgi.oauth.tokens import InvalidToken

@@ -66,7 +66,7 @@ class Pages:
                 return error_page(page, error)
 
         methods = ("GET", "HEAD", "POST")
-        return Route(name, path, serve, methods, page=True, max_body_size=MAX_FORM_BYTES)
+        return Route(f"page_{name}", path, serve, methods, page=True, max_body_size=MAX_FORM_BYTES)
 
     def new_page(self, request: HttpRequest, body: bytes) -> Page:
         page = Page(request, body, self.url_of(request), self.settings.templates)
