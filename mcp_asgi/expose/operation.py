@@ -2,11 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from mcp_asgi.expose.subrequest import SubRequest
+from mcp_asgi.handlers.call import Call
 from mcp_asgi.protocol.jsonrpc import Json
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -18,6 +20,7 @@ ACT_AS_FIX = (
     "OAuth token itself, pass act_as=lambda user: {}."
 )
 
+_FRAMEWORKS = ("django", "rest_framework", "flask", "starlette", "builtins")
 # The three hosts give their URL converters much the same names.
 _CONVERTERS: dict[str, Json] = {
     "int": {"type": "integer"},
@@ -43,6 +46,14 @@ class Segment:
         return cls(next(known, {"type": "string"}), to_text)
 
 
+class Subject(NamedTuple):
+    """The kind of thing that a view is about, in the words of its model."""
+
+    singular: str
+    plural: str
+    explanation: str = ""
+
+
 @dataclass
 class Operation:
     """One view at one URL, with one method."""
@@ -52,14 +63,32 @@ class Operation:
     path: str  # As in "/orders/{id}".
     segments: dict[str, Segment]
     send: Callable[[SubRequest], Any]  # `def` or `async def`, with the parameter `sub`.
-    description: str | None = None
-    action: str | None = None  # Of a viewset.
-    guessed: bool = False  # The view does not say which methods it takes.
     site: object = None  # The app that routes it.
-    # Returns the OpenAPI operation and the schemas that it refers to. Called only if chosen.
-    openapi: Callable[[], tuple[Json, Json]] | None = None
-    keeps_to_schema: bool = False  # Whether the framework holds responses to their description.
+    guessed: bool = False  # The view does not say which methods it takes.
+    ignores_method: bool = False  # It may do on a GET what it does on a POST.
+    problem: str | None = None  # Why it cannot be a tool.
     login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
+    # Whether the view's own permissions would turn the caller away. `def` or `async def`.
+    refusals: Sequence[Callable[[Call], Any]] = ()
+
+    # What it is called, and how it is chosen from a whole API.
+    description: str | None = None
+    subject: Subject | None = None
+    action: str | None = None  # Of a viewset.
+    operation_id: str | None = None  # Only one that the app's author wrote.
+    route_name: str | None = None
+    tags: Sequence[str] = ()
+    in_bulk: bool = True  # False for what an API's own documentation leaves out, for example.
+
+    # What it takes and returns. `openapi` gives the OpenAPI operation, with its responses if
+    # they are asked for, and the schemas that it refers to. It is called only if chosen.
+    openapi: Callable[[bool], tuple[Json, Json]] | None = None
+    is_exact: bool = False  # Whether the framework holds requests to their description.
+    keeps_to_schema: bool = False  # Whether it does so with responses.
+    declared: Json = field(default_factory=dict)  # The `form=` or `query=` that the view names.
+    body_type: str | None = None  # The media type that a view with no description seems to read.
+    creates: bool = False  # Its form is known to start empty.
+    edits: bool = False  # Its form is known to start with an object's values.
 
 
 def is_view(wanted: Any, routed: Any, *names: str | None) -> bool:
@@ -82,8 +111,35 @@ def doc_of(*candidates: Any) -> str | None:
     """The first docstring that the app's author wrote. A framework's would only mislead."""
     for each in candidates:
         package = str(getattr(each, "__module__", "")).partition(".")[0]
-        if package not in ("django", "rest_framework", "flask", "starlette", "builtins") and (
-            each is not None and each.__doc__
-        ):
+        if package not in _FRAMEWORKS and each is not None and each.__doc__:
             return inspect.cleandoc(each.__doc__)
     return None
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """Yield a function, and each one that its decorators wrap."""
+    while function is not None:
+        yield function
+        function = getattr(function, "__wrapped__", None)
+
+
+def enclosed(function: Any, name: str) -> Iterator[Any]:
+    """Yield what a function's decorators hold under a name. Frameworks keep arguments so."""
+    for each in filter(inspect.isfunction, layers(function)):
+        if name in (names := each.__code__.co_freevars):
+            with suppress(ValueError):  # The variable was never set.
+                yield each.__closure__[names.index(name)].cell_contents  # type: ignore[index]
+
+
+def used_by(function: Any) -> dict[str, Any]:
+    """The attributes and globals that a function's code names, with the value of each global."""
+    inner = inspect.unwrap(function)
+    if not hasattr(inner, "__code__"):
+        return {}
+    return {name: inner.__globals__.get(name) for name in inner.__code__.co_names}
+
+
+def has_base(value: Any, package: str, *names: str) -> bool:
+    """Like `issubclass` or `isinstance`, for the classes of a package that may not be installed."""
+    cls = value if issubclass(type(value), type) else type(value)  # This evaluates no lazy object.
+    return any(b.__name__ in names and b.__module__.split(".")[0] == package for b in cls.__mro__)

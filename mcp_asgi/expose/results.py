@@ -1,131 +1,149 @@
-"""A view's response as a tool's result, or as an error that a model can act on."""
+"""A view's response as a tool's result."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import Any
 
 import msgspec
 
-from mcp_asgi.expose.inputs import Inputs
+from mcp_asgi.expose import files, rows
+from mcp_asgi.expose.failures import ViewFailed, messages_of, require_success
+from mcp_asgi.expose.fields import SKIP_ROWS, Fields
+from mcp_asgi.expose.inputs import Values
+from mcp_asgi.expose.pages import decoded
 from mcp_asgi.expose.subrequest import SubRequest
-from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.caller import is_logged_in, readable
-from mcp_asgi.handlers.failures import AlreadyReported
 from mcp_asgi.handlers.output import as_object, structured
-from mcp_asgi.handlers.repair import InvalidArguments
 from mcp_asgi.protocol import jsonrpc
-from mcp_asgi.protocol.content import Audio, Content, Contents, EmbeddedResource, Image, Text, block
-from mcp_asgi.protocol.errors import McpError, Refusal, ToolError
+from mcp_asgi.protocol.content import (
+    Audio,
+    Content,
+    Contents,
+    EmbeddedResource,
+    File,
+    Image,
+    Text,
+    block,
+)
+from mcp_asgi.protocol.errors import McpError, quoted
 from mcp_asgi.protocol.jsonrpc import Json
 
-_LOGIN = re.compile(r"\b(log|sign)[-_]?(in|on)\b", re.IGNORECASE)
+BULK_ROWS_SIZE = 100_000  # About as much as clients let one result put before a model.
+
 _TEXT = re.compile(r"text/|application/(x-)?(nd)?json|.*(xml|yaml|javascript|\+json)$")
-_CHARSET = re.compile(r"charset=\"?([\w-]+)")
-# Other redirects ask for the request to be sent again, so it has not been acted on.
-_AFTER_A_FORM = (301, 302, 303)
-
-
-class ViewFailed(AlreadyReported):
-    """It goes to the log, and the client gets a reference to that."""
+# Headers that a client of the API needs for its next request.
+_SHOWN_HEADERS = {name.lower(): name for name in ("ETag", "X-Pagination", "X-Total-Count", "Link")}
+_PAGE_SIZES = ("limit", "page_size", "per_page", "size")
 
 
 class Results:
-    def __init__(self, inputs: Inputs, output: Json | None, success_redirect: bool) -> None:
-        self._inputs = inputs
-        self._success_redirect = success_redirect
+    def __init__(self, fields: Fields, options: Mapping[str, Any], in_bulk: bool) -> None:
+        self._fields = fields
+        self._success_redirect = options["success_redirect"]
+        self._rows_size = options.get("max_size", BULK_ROWS_SIZE if in_bulk else 2**20)
+        given = options.get("output_schema")
+        output = given if isinstance(given, dict) else fields.described.output
         self._wrap = None if output is None else output.get("type") != "object"
         self.schema = None if output is None else as_object(output)
 
-    def render(self, sub: SubRequest) -> Json:
-        """Errors are raised, so that the host sees a view that has failed."""
-        response, call = sub.response, sub.call
-        kind = response.headers.get("content-type", "").lower()
-        self._require_success(sub, kind)
-        body = b"" if response.status >= 300 else bytes(response.body)
-        media_type = kind.partition(";")[0].strip()
-        if media_type.endswith(("/json", "+json")):
-            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                return structured(msgspec.json.format(body, indent=-1), self._wrap)
-        if self.schema is not None:
-            raise ViewFailed(f"{sub.path!r} did not answer in JSON. Pass output_schema=None.")
-        content = _content(body, media_type, kind, call) if body else Text("Done.")
-        return {"content": jsonrpc.raw([block(content, call.version)])}
-
     def is_success(self, sub: SubRequest) -> bool:
         try:
-            self._require_success(sub, sub.response.headers.get("content-type", "").lower())
+            require_success(sub, self._fields, self._success_redirect)
         except (McpError, ViewFailed):
             return False
         return True
 
-    def _require_success(self, sub: SubRequest, kind: str) -> None:
-        status, error = sub.response.status, sub.response.error
-        if error is not None and (status < 500 or isinstance(error, ToolError)):
-            raise error  # The host's page for it may be a debugging one.
-        if error is not None or status == 500:
-            raise ViewFailed(f"{sub.method} {sub.path!r}: {status}") from error
-        if status >= 400 or (status >= 300 and _asks_for_login(sub)):
-            raise self._failure(sub)
-        expects_redirect = self._success_redirect and sub.method != "GET"
-        if status >= 300 and not (expects_redirect and status in _AFTER_A_FORM):
-            raise sub.unusable("The view redirected, and tools do not follow.")
-        if status < 300 and expects_redirect and kind.startswith("text/html"):
-            raise ToolError("The view did not accept these values, and showed its page again.")
-        if "x-sendfile" in sub.response.headers or "x-accel-redirect" in sub.response.headers:
-            raise sub.unusable(
-                "The view leaves its file to the web server, where no tool can get it."
-            )
+    def render(self, sub: SubRequest, values: Values) -> Json:
+        """Errors are raised, so that the host sees a view that has failed."""
+        require_success(sub, self._fields, self._success_redirect)
+        response = sub.response
+        body = b"" if response.status >= 300 else bytes(response.body)
+        notes = [messages_of(response)] if response.messages else []
+        if values.extras:
+            names = ", ".join(map(quoted, values.extras[:10]))
+            notes.append(f"Not among the known arguments, so perhaps ignored: {names}.")
+        disposition = response.headers.get("content-disposition", "")
+        is_download = disposition.startswith("attachment") and len(body) <= sub.max_size
+        if rows.is_json(response.media_type) and not (is_download and self.schema is None):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                return self._data(sub, msgspec.json.format(body, indent=-1), values, notes)
+        if self.schema is not None:
+            raise ViewFailed(f"{sub.path!r} did not answer in JSON. Pass output_schema=None.")
+        whole_file = is_download and not (response.is_partial or sub.skip_rows)
+        if response.media_type in rows.LINE_TYPES and not whole_file and self._must_cut(sub, body):
+            size, skip = self._rows_size, sub.skip_rows
+            cut = rows.cut_lines(body, response.media_type, size, skip, response.is_partial)
+            body, note = self._checked(sub, cut, body, values)
+            disposition, notes = "", [*notes, *note]  # A part must not pass for the file.
+        if len(body) > sub.max_size:
+            raise sub.too_large()
+        # A view's own messages say more than ours, and may say that nothing was done.
+        content = [_content(sub, body, disposition)] if body else []
+        content += [] if body or response.messages else [Text(self._done(sub))]
+        content += map(Text, notes)
+        return {"content": jsonrpc.raw([block(each, sub.call.version) for each in content])}
 
-    def _failure(self, sub: SubRequest) -> McpError:
-        response, caller = sub.response, sub.call.caller
-        status, detail = response.status, response.message or bytes(response.body)
-        if status == 422 and (invalid := self._invalid(bytes(response.body))):
-            return invalid
-        headers = {
-            name: response.headers[name.lower()]
-            for name in ("WWW-Authenticate", "Retry-After")
-            if name.lower() in response.headers
-        }
-        # A challenge would send a client that has logged in round in circles.
-        is_known = caller.passed_guard or is_logged_in(response.user) or is_logged_in(caller.user)
-        if status in (401, 403) and is_known:
-            return Refusal(403, readable(detail) or "Permission denied.")
-        error = caller.http_error(status, detail, headers)
-        if (wait := headers.get("Retry-After", "")).isdecimal():
-            error.message += f" (Retry after {wait[:9]} seconds.)"
-        return error
+    def _done(self, sub: SubRequest) -> str:
+        if sub.response.status < 300 or self._success_redirect or self._fields.is_html_form:
+            return "Done."
+        return "The view redirected, and reported neither success nor an error."
 
-    def _invalid(self, body: bytes) -> InvalidArguments | None:
-        """Read pydantic's errors, in the form that FastAPI and Ninja give them."""
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
-            problems = []
-            for each in msgspec.json.decode(body)["detail"]:
-                place, *location = each["loc"]
-                if place in ("header", "cookie"):  # Only the client's own request can have it.
-                    location.insert(0, place)
-                place = "body" if place == "form" else place
-                problems.append((self._inputs.argument_at(place, (*location,)), str(each["msg"])))
-            return InvalidArguments(problems)
-        return None
+    def _data(self, sub: SubRequest, body: bytes, values: Values, notes: list[str]) -> Json:
+        cut_note: list[str] = []
+        if self._must_cut(sub, body):
+            cut = rows.cut_json(body, self._rows_size, sub.skip_rows)
+            body, cut_note = self._checked(sub, cut, body, values)
+        result, headers = structured(body, self._wrap), sub.response.headers
+        for name in sorted(_SHOWN_HEADERS.keys() & headers.keys()):
+            notes.append(f"{_SHOWN_HEADERS[name]}: {headers[name]}")
+        if cut_note and (self.schema or {}).get("additionalProperties", True) is True:
+            # Some clients show a model the structured content alone.
+            data = msgspec.json.decode(result["structuredContent"], type=dict[str, msgspec.Raw])
+            result["structuredContent"] = jsonrpc.raw(data | {"_truncated": cut_note[0]})
+        result["content"] += map(Text, (*cut_note, *notes))
+        return result
+
+    def _must_cut(self, sub: SubRequest, body: bytes) -> bool:
+        return len(body) > self._rows_size or sub.response.is_partial or sub.skip_rows > 0
+
+    def _checked(
+        self, sub: SubRequest, cut: rows.Cut | None, body: bytes, values: Values
+    ) -> tuple[bytes, list[str]]:
+        """Return what to send, and a note if rows are missing at its end."""
+        is_partial = sub.response.is_partial
+        if cut is not None and not is_partial and sub.skip_rows + cut.shown >= cut.total:
+            if len(cut.body) <= sub.max_size:
+                return cut.body, []
+        elif cut is not None and cut.shown:
+            end, of = sub.skip_rows + cut.shown, "" if is_partial else f" of {cut.total}"
+            shown = f"The response was cut to fit. These are rows {sub.skip_rows + 1} to {end}{of}."
+            return cut.body, [f"{shown} {self._way_on(sub, end, values)}"]
+        if len(body) > sub.max_size or is_partial or (cut is not None and sub.skip_rows):
+            raise sub.too_large()
+        return body, []
+
+    def _way_on(self, sub: SubRequest, end: int, values: Values) -> str:
+        if sub.method != "GET":
+            return "The action has taken effect, so do not repeat it to get the rest."
+        names = {f.key: name for name, f in self._fields.by_name.items() if f.place == "query"}
+        for key in ("offset", "skip"):
+            start = values.parts["query"].get(key) or 0
+            if key in names and isinstance(start, int) and not sub.skip_rows:
+                return f"For the rest, call again with {names[key]}={start + end}."
+        smaller = next((f", or a smaller {names[k]}" for k in _PAGE_SIZES if k in names), "")
+        return f"For the rest, call again with {SKIP_ROWS}={end}{smaller}."
 
 
-def _asks_for_login(sub: SubRequest) -> bool:
-    """A guard's redirect goes to the login page, or carries the way back to the view."""
-    target = urlsplit(sub.response.headers.get("location", ""))
-    if _LOGIN.search(target.path) or target.path == sub.response.login_url:
-        return True
-    ways_back = (unquote(value.partition("?")[0]) for _, value in parse_qsl(target.query))
-    return any(each.endswith(sub.path) for each in ways_back)
-
-
-def _content(body: bytes, media_type: str, kind: str, call: Call) -> Content:
-    if _TEXT.match(media_type) or not media_type:
-        charset = _CHARSET.search(kind)
-        with suppress(UnicodeError, LookupError):
-            return Text(body.decode(charset[1] if charset else "utf-8"))
-    if media_type.startswith("image/"):
-        return Image(body, media_type)
-    if media_type.startswith("audio/"):
-        return Audio(body, media_type)
-    uri = f"view://{call.params.name}"
+def _content(sub: SubRequest, body: bytes, disposition: str) -> Content:
+    media_type = sub.response.media_type
+    text = decoded(sub.response, body) if _TEXT.match(media_type) or not media_type else None
+    is_shown = text is not None or media_type.startswith(("image/", "audio/"))
+    name = files.name_in(disposition) if disposition else None
+    if name and (disposition.startswith("attachment") or not is_shown):
+        return File(name, body if text is None else text, media_type or None)
+    if text is not None:
+        return Text(text)
+    if is_shown:
+        return (Image if media_type.startswith("image/") else Audio)(body, media_type)
+    uri = f"view://{sub.call.params.name}"
     return EmbeddedResource(Contents(uri, blob=body, mime_type=media_type or None))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
+from mcp_asgi.expose import rows
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.http.opener import PRINCIPAL
 from mcp_asgi.protocol.errors import NotFound, ToolError
@@ -49,6 +50,13 @@ class PathValue(NamedTuple):
         return not isinstance(found, str) or found.casefold() == self.text.casefold()
 
 
+class Message(NamedTuple):
+    """What a view has left for the user's next page, by `django.contrib.messages` or `flash`."""
+
+    level: str  # "error", "success", or another of the framework's words.
+    text: str
+
+
 @dataclass(slots=True)
 class ViewResponse:
     """A view's response. Header names are in lower case."""
@@ -61,11 +69,17 @@ class ViewResponse:
     message: str | None = None  # The text of an HTTP error, if the host made a page of that.
     user: Any = None  # Whom the view's own authentication found, if the host can tell.
     login_url: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    media_type: str = ""
+    is_partial: bool = False  # Whether we stopped reading before the body's end.
+    rolled_back: bool = False
+    form_fields: str = ""  # The HTML of the fields that the view gave to its template.
 
     def start(self, status: int, headers: Iterable[tuple[str, str]]) -> None:
         pairs = [(name.lower(), value) for name, value in headers]
         self.status, self.headers = status, dict(pairs)
         self.cookies = [value for name, value in pairs if name == "set-cookie"]
+        self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 @dataclass(slots=True)
@@ -80,6 +94,8 @@ class SubRequest:
     headers: dict[str, str]  # To add to those that are forwarded.
     body: bytes
     max_size: int
+    skip_rows: int = 0
+    wants_form: bool = False  # Whether this fetches a page only for the values in its form.
     response: ViewResponse = field(default_factory=ViewResponse)
     is_success: Callable[[], bool] = bool  # Whether `response` counts as a success so far.
     _confirmed: object = None
@@ -91,11 +107,14 @@ class SubRequest:
 
     def environ(self, outer: Mapping[str, Any]) -> Json:
         """The WSGI environ of the caller's request, changed to that of this one."""
-        return {key: value for key, value in outer.items() if _keeps(key)} | {
+        environ = {key: value for key, value in outer.items() if _keeps(key)}
+        for name, value in self.headers.items():
+            if name not in ("content-type", "content-length"):
+                environ["HTTP_" + name.upper().replace("-", "_")] = value
+        return environ | {
             "REQUEST_METHOD": self.method,
             "PATH_INFO": self.path.encode().decode("latin-1"),
             "QUERY_STRING": self.query,
-            "HTTP_ACCEPT": self.headers["accept"],
             "CONTENT_TYPE": self.headers.get("content-type", ""),
             "CONTENT_LENGTH": self.headers.get("content-length", ""),
             "wsgi.input": io.BytesIO(self.body),
@@ -129,16 +148,32 @@ class SubRequest:
         response = self.response
         if self.call.job.cancelled:
             raise Stopped
-        if response.headers.get("content-type", "").startswith("text/event-stream"):
+        if response.media_type == "text/event-stream":
             raise self.unusable("The response is a stream of events, which a tool cannot return.")
         if response.status >= 300:
             response.body += chunk[: _MAX_ERROR - len(response.body)]
             return len(response.body) < _MAX_ERROR
         if len(response.body) + len(chunk) > self.max_size:
-            limit = f"the limit of {self.max_size} bytes"
-            raise self.unusable(f"The response is over {limit}. Ask for less.")
+            return self._collect_rows(chunk)
         response.body += chunk
         return True
+
+    def _collect_rows(self, chunk: bytes) -> bool:
+        """Go past the limit only for a response that can be cut at a row afterwards."""
+        response = self.response
+        has_lines = response.media_type in rows.LINE_TYPES
+        # JSON can be read only as a whole, and skipped lines have to be read too.
+        limit = self.max_size if has_lines and not self.skip_rows else rows.MAX_READ
+        fits = len(response.body) + len(chunk) <= limit
+        if not has_lines and not (fits and rows.is_json(response.media_type)):
+            raise self.too_large()
+        response.body += chunk[: max(limit - len(response.body), 0)]
+        response.is_partial = not fits
+        return fits
+
+    def too_large(self) -> ToolError:
+        limit = f"the limit of {self.max_size} bytes"
+        return self.unusable(f"The response is over {limit}. Ask for less.")
 
     def unusable(self, reason: str) -> ToolError:
         """The error for a view that has run, but whose response cannot be a result."""

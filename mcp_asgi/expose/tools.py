@@ -1,38 +1,36 @@
-"""Choose among a view's operations, and offer each as a tool."""
+"""One operation of a view, as a tool."""
 
 import copy
 import re
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from types import UnionType
+from collections.abc import Awaitable, Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any, cast
 
-from mcp_asgi.expose.inputs import Inputs
-from mcp_asgi.expose.operation import METHODS, Operation, View
+from mcp_asgi.expose import names
+from mcp_asgi.expose.failures import require_no_crash
+from mcp_asgi.expose.fields import Fields
+from mcp_asgi.expose.inputs import Inputs, Values
+from mcp_asgi.expose.openapi import Description
+from mcp_asgi.expose.operation import Operation
+from mcp_asgi.expose.pages import Form, current_form
 from mcp_asgi.expose.results import Results
+from mcp_asgi.expose.site import Site
+from mcp_asgi.expose.subrequest import SubRequest
 from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.caller import is_logged_in
 from mcp_asgi.handlers.context import Context
-from mcp_asgi.handlers.items import (
-    Item,
-    Options,
-    as_prefix,
-    as_tuple,
-    check_name,
-    check_options,
-    describe,
-    invoke,
-)
+from mcp_asgi.handlers.items import Item, Options, check_name, describe, invoke
+from mcp_asgi.handlers.repair import InvalidArguments
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.handlers.tools import HINTS
-from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.handlers.translation import Visibility
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.server.server import Server, naming, state_of
+from mcp_asgi.runtime.loggers import get_logger
 
-# Each path of an app, what is routed there, and the host's own object for the route.
-Routes = Callable[[], Iterable[tuple[str, Any, Any]]]
+logger = get_logger()
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
+_KEEPS_VALUES = ' Fields that you leave out keep their values, and "" clears one.'
 _HINTS_OF = {
     "GET": {"read_only": True},
     "POST": {"read_only": False},
@@ -42,72 +40,78 @@ _HINTS_OF = {
 }
 
 
-class ExposeOptions(Options, total=False):
-    """What `expose` takes, beside the options of a tool.
-
-    Attributes:
-        methods: Only these HTTP methods become tools.
-        actions: Only these actions of a viewset do.
-        prefix: Goes before each tool's name.
-        query: A model of the query string.
-        body: A model of the JSON body.
-        form: A model of the form that the view reads.
-        fixed: Arguments that the client cannot set: values, or functions of the `Context`.
-        max_size: The largest response, in bytes. The default is 1 MiB.
-        success_redirect: The view reports success by redirecting, as a form's view does.
-    """
-
-    methods: Sequence[str]
-    actions: Sequence[str]
-    prefix: str
-    query: type[object]
-    body: type[object] | UnionType
-    form: type[object]
-    fixed: Mapping[str, object]
-    max_size: int
-    success_redirect: bool
-    read_only: bool
-    destructive: bool
-    idempotent: bool
-    open_world: bool
-    output_schema: Json | None
-    ignore_extra: bool
-
-
 class ViewTool(Item):
     kind = "tools"
 
-    def __init__(self, operation: Operation, options: Json, routes: Routes) -> None:
-        self.operation = operation
+    def __init__(
+        self,
+        operation: Operation,
+        options: Json,
+        site: Site,
+        page_of: Callable[[str], Operation | None],
+        in_bulk: bool,
+    ) -> None:
+        """`page_of` finds what answers a GET at a path."""
+        if operation.problem:
+            raise ValueError(operation.problem)
+        self.operation, self.in_bulk, self._site = operation, in_bulk, site
         self.login_problem = operation.login_problem
-        self._routes = routes
+        self.omitted_is_null = operation.method not in ("PUT", "PATCH")  # There null clears.
         self._signature = Signature(operation.send, {})
-        self.inputs = inputs = Inputs(operation, options)
-        own = inputs.described.output if operation.keeps_to_schema else None
-        self._results = Results(
-            inputs, options.get("output_schema", own), options.get("success_redirect", False)
-        )
-        self._fixed = dict(options.get("fixed", {}))
+        self.fields = fields = Fields(operation, options, in_bulk, site.read_model)
+        may_redirect = fields.is_html_form or (in_bulk and operation.body_type is not None)
+        options = {"success_redirect": None if may_redirect else False} | options
+        self._page = self._page_sender(options, page_of)
+        if (self._page or operation.edits) and not operation.creates:
+            fields.leave_form_optional()
+        self._inputs = Inputs(operation, fields, options)
+        self._results = Results(fields, options, in_bulk)
         self._variants: dict[frozenset[str], ViewTool] = {}
-        text = operation.description or inputs.described.text
-        defaults = {"description": text or f"{operation.method} {operation.path}"}
-        options = defaults | _HINTS_OF[operation.method] | options
+        text = _description(options["name"], operation, fields.described, in_bulk)
+        text += _KEEPS_VALUES if operation.edits else ""
+        options = {"description": text} | _HINTS_OF[operation.method] | options
         listing: Json = describe(self._signature, cast(Options, options)) | {
-            "inputSchema": inputs.schema(self._fixed),
+            "inputSchema": self._fix(dict(options.get("fixed", {}))),
             "outputSchema": self._results.schema,
             "annotations": {HINTS[key]: value for key, value in options.items() if key in HINTS},
         }
         check_name(listing["name"])
         super().__init__(listing, cast(Options, options))
+        self.guards += tuple(_own_permission(each, in_bulk) for each in operation.refusals)
+
+    def _page_sender(
+        self, options: Json, page_of: Callable[[str], Operation | None]
+    ) -> Signature | None:
+        """A form that is sent from a page starts with the values on that page."""
+        fields = self.fields
+        if not (fields.is_form and fields.body_keys) or options["success_redirect"] is False:
+            return None
+        page = page_of(self.operation.path)
+        if page is None or page.problem or (page.ignores_method and not fields.is_html_form):
+            return None
+        return Signature(page.send, {})
+
+    def _fix(self, fixed: Json) -> Json:
+        """Set the arguments that the client cannot, and return the schema of the others."""
+        schema = self.fields.schema(fixed)
+        self._fixed, self._accepted = fixed, self._inputs.accepted(schema)
+        return schema
 
     def at(self, names: frozenset[str]) -> "ViewTool":
         """The mount's path parameters, such as a tenant, fill the arguments that stand for them."""
-        pairs = [*_counterparts(self.operation.path, self._routes), *((n, n) for n in names)]
+        pairs = [*_counterparts(self.operation.path, self._site), *((n, n) for n in names)]
         tool = copy.copy(self)
-        tool._fixed = {own: _from_mount(name) for own, name in pairs if name in names} | self._fixed
-        tool.listing = self.listing | {"inputSchema": self.inputs.schema(tool._fixed)}
+        fixed = {own: _from_mount(name) for own, name in pairs if name in names} | self._fixed
+        tool.listing = self.listing | {"inputSchema": tool._fix(fixed)}
         tool._encode()
         return tool
+
+    async def admit(self, call: Call) -> None:
+        """The view's own permissions only hide the tool. In a call, the view applies them."""
+        for guard in self.guards:
+            if not isinstance(guard, Visibility):
+                await call.caller.check(guard, call.job)
+        self.check_scopes(call.caller.scopes)
 
     def run(self, call: Call) -> Awaitable[Json]:
         tool = self
@@ -118,128 +122,85 @@ class ViewTool(Item):
             for name, source in tool._fixed.items()
         }
         call.caller.holds_events = True  # The view may set cookies.
-        sub = self.inputs.request(call, tool.listing["inputSchema"], fixed)
+        values = self._inputs.parse(call, tool._accepted, fixed)
+        if self._page or self.operation.edits:
+            return self._fill_in_form(call, values)
+        return self._send(self._inputs.request(call, values), values)
+
+    def _send(self, sub: SubRequest, values: Values) -> Awaitable[Json]:
         sub.is_success = partial(self._results.is_success, sub)
-        return invoke(self._signature, call, {"sub": sub}, lambda _: self._results.render(sub))
+        return invoke(
+            self._signature, sub.call, {"sub": sub}, lambda _: self._results.render(sub, values)
+        )
+
+    async def _fill_in_form(self, call: Call, values: Values) -> Json:
+        # Some clients send null for every argument that they leave out.
+        values.parts["body"] = {k: it for k, it in values.parts["body"].items() if it is not None}
+        form = Form()
+        if self._page is not None:
+            page = self._inputs.page_request(call, values)
+            await invoke(self._page, call, {"sub": page}, lambda _: {})
+            require_no_crash(page)
+            form = current_form(page.response, self.fields.body_keys)
+            if page.response.status >= 300 and self.operation.edits:
+                self._results.render(page, values)  # It raises the view's own refusal.
+        if self.operation.edits and (lost := self._would_be_blanked(values, form)):
+            problem = "Field required, because its current value cannot be read"
+            raise InvalidArguments([((name,), problem) for name in lost])
+        values.extras = [name for name in values.extras if name not in form.values]
+        return await self._send(self._inputs.request(call, values, form), values)
+
+    def _would_be_blanked(self, values: Values, form: Form) -> list[str]:
+        known = {*values.parts["body"], *form.values}
+        fields = self.fields.by_name.items()
+        return [n for n, f in fields if f.place == "body" and not f.is_file and f.key not in known]
 
 
-def _counterparts(path: str, routes: Routes) -> Iterator[tuple[str, str]]:
+class _OwnPermission(Visibility):
+    """Hides a tool from those whom its view is sure to refuse."""
+
+    def __init__(self, refuses: Callable[[Call], Any], hides_from_anonymous: bool) -> None:
+        self._refuses, self._hides_from_anonymous = refuses, hides_from_anonymous
+
+    async def shows(self, call: Call) -> bool:
+        try:
+            return not await call.job.run(self._refuses, call) or not (
+                self._hides_from_anonymous or await call.job.run(_has_user, call)
+            )
+        except Exception:  # It needs an argument, for example.
+            logger.debug("A view's permissions cannot be checked for a list", exc_info=True)
+            return True
+
+
+# Views that have a check in common share its guard, so that a list runs it once.
+_own_permission = lru_cache(4096)(_OwnPermission)
+
+
+def _has_user(call: Call) -> bool:
+    return is_logged_in(call.caller.user)
+
+
+def _description(name: str, operation: Operation, described: Description, in_bulk: bool) -> str:
+    text = operation.description or described.text
+    if not in_bulk:
+        own = operation.subject and names.sentence(name, operation)
+        return text or described.summary or own or f"{operation.method} {operation.path}"
+    summary = described.summary
+    if summary and names.words(summary) == names.words(operation.name):
+        summary = None  # The framework has made it from the function's name.
+    if summary and text and not text.startswith(summary):
+        text = f"{summary.rstrip('.')}. {text}"
+    return names.shortened(text or summary or names.sentence(name, operation))
+
+
+def _counterparts(path: str, site: Site) -> Iterator[tuple[str, str]]:
     """Pair `org` in "/t/{org}/orders" with `tenant`, if there is a mount at "/t/{tenant}/mcp"."""
-    for mount, routed, _ in routes():
-        if str(getattr(routed, "__module__", "")).startswith("mcp_asgi"):
-            for ours, theirs in zip(path.split("/"), mount.split("/"), strict=False):
-                if _PARAMETER.sub("{}", ours) != _PARAMETER.sub("{}", theirs):
-                    break
-                yield from zip(_PARAMETER.findall(ours), _PARAMETER.findall(theirs), strict=False)
+    for mount in site.mounts:
+        for ours, theirs in zip(path.split("/"), mount.split("/"), strict=False):
+            if _PARAMETER.sub("{}", ours) != _PARAMETER.sub("{}", theirs):
+                break
+            yield from zip(_PARAMETER.findall(ours), _PARAMETER.findall(theirs), strict=False)
 
 
 def _from_mount(name: str) -> Callable[[Context], Any]:
     return lambda context: context.path_params[name]
-
-
-def check(server: Server, views: Sequence[View], options: Mapping[str, Any]) -> None:
-    """Raise for the mistakes that show without a look at the app's routes."""
-    if not isinstance(server, Server):
-        raise ConfigurationError(f"expose() expected a Server, not {server!r}. Check the order.")
-    with naming(f"expose({', '.join(map(_label, views))})"):
-        if not views or not all(callable(view) or isinstance(view, str) for view in views):
-            raise ValueError("name each view by its function, its class or its route's name")
-        check_options(options, ExposeOptions)
-        if unknown := {each.upper() for each in as_tuple(options.get("methods"))} - {*METHODS}:
-            raise ValueError(f"methods= takes some of {', '.join(METHODS)}, not {min(unknown)!r}")
-        if "body" in options and "form" in options:
-            raise ValueError("a request has one body. Pass body= or form=")
-        if "name" in options and len(views) > 1:
-            raise ValueError("name= is for one tool. Expose the views one by one, or pass prefix=")
-        if not isinstance(size := options.get("max_size", 1), int) or size <= 0:
-            raise ValueError("max_size= is a number of bytes above 0")
-
-
-def register(
-    server: Server,
-    views: Sequence[View],
-    options: Mapping[str, Any],
-    find: Callable[[View], Iterable[Operation]],
-    routes: Routes,
-) -> None:
-    """Add the tools of all the views, or none. `find` gives the operations of one view."""
-    check(server, views, options)
-    tools: dict[str, ViewTool] = {}
-    for view in views:
-        with naming(f"expose({_label(view)})"):
-            for name, operation in _named(_chosen([*find(view)], options), options).items():
-                own = {"ignore_extra": state_of(server).ignore_extra, **options, "name": name}
-                if name in tools or not _is_free(server, name, operation):
-                    raise ValueError(f"the name {name!r} is taken. Pass name= or prefix=")
-                tools[name] = ViewTool(operation, own, routes)
-    _check_fixed(views, options, tools.values())
-    for state in state_of(server).with_parents():
-        for tool in tools.values():
-            state.check_login(tool)
-    for name, tool in tools.items():
-        if name in state_of(server).catalog.items["tools"]:
-            server.remove_tool(name)
-        state_of(server).add(tool)
-
-
-def _check_fixed(
-    views: Sequence[View], options: Mapping[str, Any], tools: Iterable[ViewTool]
-) -> None:
-    fields = [each for tool in tools for each in tool.inputs.fields.items()]
-    known = {name for argument, field in fields for name in (argument, field.key)}
-    if unknown := options.get("fixed", {}).keys() - known:
-        labels = ", ".join(map(_label, views))
-        raise ConfigurationError(
-            f"expose({labels}): fixed= has {min(unknown)!r}, which is no argument."
-        )
-
-
-def _is_free(server: Server, name: str, operation: Operation) -> bool:
-    """An app factory that runs again, as in tests, exposes the same views of a new app."""
-    old = state_of(server).catalog.items["tools"].get(name)
-    if not isinstance(old, ViewTool):
-        return old is None
-    same = (old.operation.method, old.operation.path) == (operation.method, operation.path)
-    return same and old.operation.site is not operation.site
-
-
-def _chosen(operations: list[Operation], options: Mapping[str, Any]) -> list[Operation]:
-    if not operations:
-        raise ValueError("no route leads to it. Pass the view as it is routed, or its route's name")
-    methods = {method.upper() for method in as_tuple(options.get("methods"))}
-    has_body = "body" in options or "form" in options
-    if "actions" in options:
-        actions, known = as_tuple(options["actions"]), {each.action for each in operations}
-        if unknown := set(actions) - known:
-            listed = ", ".join(sorted(filter(None, known))) or "none, as it is not a viewset"
-            raise ValueError(f"it has no action {min(unknown)!r}. It has: {listed}")
-        operations = [each for each in operations if each.action in actions]
-    assumed = {"POST" if has_body else "GET"}
-    chosen = [o for o in operations if o.method in (methods or (assumed if o.guessed else METHODS))]
-    if not chosen:
-        offered = ", ".join(dict.fromkeys(each.method for each in operations))
-        raise ValueError(f"methods= leaves nothing of it. It takes {offered}")
-    if has_body and all(each.method == "GET" for each in chosen):
-        raise ValueError("a GET request has no body. Pass query=")
-    return chosen
-
-
-def _named(operations: list[Operation], options: Mapping[str, Any]) -> dict[str, Operation]:
-    counts = Counter(each.name for each in operations)
-    named: dict[str, Operation] = {}
-    for each in operations:
-        name = each.name + (f"_{each.method.lower()}" if counts[each.name] > 1 else "")
-        if (other := named.setdefault(name, each)) is not each:
-            raise ValueError(
-                f"it is at both {other.path!r} and {each.path!r}. Pass one of those in its place"
-            )
-    if "name" in options:
-        if len(named) > 1:
-            raise ValueError(f"name= is for one tool, not {', '.join(named)}. Choose by methods=")
-        named = {options["name"]: operations[0]}
-    prefix = as_prefix(options.get("prefix", ""))
-    return {prefix + name: each for name, each in named.items()}
-
-
-def _label(view: Any) -> str:
-    return getattr(getattr(view, "view_class", view), "__name__", None) or repr(view)

@@ -209,7 +209,9 @@ def test_errors(visit, view_sites, view_host):
     assert "redirected" in failure(wire, "page", kind="moved")
     assert "stream of events" in failure(wire, "page", kind="events")
     assert "limit of 5000 bytes" in failure(wire, "page", kind="big")
-    assert "limit of 5000 bytes" in failure(wire, "stream", lines=0)
+    rows, note = (each["text"] for each in wire.call("stream", lines=0)["content"])
+    assert rows == "".join(f"{n}\n" for n in range(1221))
+    assert note.endswith("These are rows 1 to 1220. For the rest, call again with skip_rows=1220.")
     reference = failure(wire, "boom").removesuffix(".").split()[-1]
     assert "RuntimeError: SECRET" in view_sites(view_host).log.partition(reference)[2]
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from fastapi import APIRouter, FastAPI, UploadFile
+from fastapi import APIRouter
 from flask import Blueprint, Flask
 
 import mcp_asgi_flask
@@ -89,16 +89,6 @@ def test_an_app_factory_may_run_twice_but_one_app_may_not_repeat_a_name():
     }
     with pytest.raises(ConfigurationError, match="is taken"):
         mcp_asgi_flask.expose(app, server, "/b", prefix="shop")
-
-
-def test_an_upload_is_refused():
-    app = FastAPI()
-
-    @app.post("/photo")
-    def photo(file: UploadFile): ...
-
-    with pytest.raises(ConfigurationError, match=r"\(photo\): it needs the file 'file'"):
-        mcp_asgi_starlette.expose(app, Server("mistakes"), photo)
 
 
 def test_djangos_checks_find_a_mistake_in_the_urlconf(tmp_path):

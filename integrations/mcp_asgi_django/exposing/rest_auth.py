@@ -1,14 +1,20 @@
-"""See to it that a REST framework view runs as the caller, or not at all."""
+"""See to it that a REST framework view runs as the caller, and ask whom it would refuse."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from rest_framework.authentication import SessionAuthentication
-from rest_framework.exceptions import APIException, AuthenticationFailed
+from rest_framework.exceptions import (
+    APIException,
+    AuthenticationFailed,
+    NotAuthenticated,
+    PermissionDenied,
+)
 
 from mcp_asgi import ConfigurationError
-from mcp_asgi.expose import WrongUser
+from mcp_asgi.expose import Call, WrongUser
 from mcp_asgi_django.caller import DjangoCaller
+from mcp_asgi_django.exposing.permissions import Unknown, once, trial_request, without_arguments
 
 _TOOLKIT_FIX = (
     "django-oauth-toolkit's OAuth2Authentication refuses a token that was issued for the MCP "
@@ -43,6 +49,32 @@ def authenticate(request: Any, probe: Any, caller: DjangoCaller) -> None:
         from rest_framework.test import force_authenticate  # Slow to import.
 
         force_authenticate(request, *(_read_token(wrapped) or (caller.given_user, None)))
+
+
+def refuses(callback: Any, method: str, path: str, call: Call) -> bool:
+    """Whether the view's permission classes turn the caller away, whatever the arguments."""
+    view = callback.cls(**callback.initkwargs)
+    view.action_map = getattr(callback, "actions", None) or {}
+    view.args, view.kwargs, view.format_kwarg = (), Unknown(), None
+    view.request = request = trial_request(call, method, path)
+    wrapped = view.request = view.initialize_request(request)
+    classes = tuple(map(type, wrapped.authenticators))
+    try:
+        wrapped.user, wrapped.auth = once(call, classes, lambda: _find_user(wrapped, call.caller))
+        without_arguments(request)
+        wrapped._full_data = Unknown()
+        view.check_permissions(wrapped)
+    except (AuthenticationFailed, NotAuthenticated, PermissionDenied):
+        return True
+    return False
+
+
+def _find_user(wrapped: Any, caller: Any) -> tuple[Any, Any]:
+    """The user and the token that `authenticate` would leave the view with."""
+    if caller.given_user is None or caller.has_app_credentials or not wrapped.authenticators:
+        return wrapped.user, wrapped.auth
+    wrapped._request.mcp_token_user = caller.given_user
+    return _read_token(wrapped) or (caller.given_user, None)
 
 
 def _wrap(request: Any, match: Any) -> Any:

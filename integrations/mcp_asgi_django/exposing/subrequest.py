@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
+from django.contrib.messages import constants
+from django.contrib.messages.storage.base import BaseStorage
 from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
@@ -26,12 +28,13 @@ from django.urls import (
 )
 from django.utils import translation
 
-from mcp_asgi.expose import SubRequest, WrongUser
+from mcp_asgi.expose import Message, SubRequest, WrongUser
 from mcp_asgi.host import is_logged_in
 from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
+from mcp_asgi_django.exposing import forms, ninja
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
-# user, session and messages the view shares, or it only adapts a response for a browser.
+# user and session the view shares, or it only adapts a response for a browser.
 _DONE_OUTSIDE = {
     f"middleware django.{name}"
     for name in (
@@ -51,6 +54,25 @@ _DONE_OUTSIDE = {
 _TOKEN_USER = "mcp_asgi_token_user=1"
 
 
+class _Messages(BaseStorage):
+    """The view's messages are for the model. The user's own stay where they are, unread."""
+
+    def __init__(self, sub: SubRequest) -> None:
+        super().__init__(None)  # type: ignore[arg-type]
+        self._kept = sub.response.messages
+
+    def add(self, level: int, message: object, extra_tags: Any = "") -> None:
+        reached = (tag for at, tag in reversed(constants.DEFAULT_TAGS.items()) if int(level) >= at)
+        if message and int(level) >= constants.INFO:
+            self._kept.append(Message(next(reached), forms.plain_text(message)))
+
+    def _get(self, *args: Any, **kwargs: Any) -> tuple[list[Any], bool]:
+        return [], True
+
+    def _store(self, *args: Any, **kwargs: Any) -> list[Any]:
+        return []
+
+
 class _ViewRequest(WSGIRequest):
     _dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for the token.
     mcp_chain: list[Any]
@@ -66,6 +88,14 @@ class _ViewRequest(WSGIRequest):
     @_cache_update_cache.setter
     def _cache_update_cache(self, _: bool) -> None:
         pass
+
+    @property
+    def _messages(self) -> _Messages:
+        return _Messages(self.mcp_sub)
+
+    @_messages.setter
+    def _messages(self, _: object) -> None:
+        """A subclass of MessageMiddleware runs again, and would bring the user's storage."""
 
     @property
     def session(self) -> Any:
@@ -86,7 +116,11 @@ class _ViewRequest(WSGIRequest):
             with suppress(Resolver404):
                 match = self.mcp_match = get_resolver(urlconf).resolve(self.path_info)
                 if match.tried and match.tried[-1] == self.mcp_chain:
-                    return match.kwargs
+                    # Unnamed groups come in the order of the path.
+                    names = (
+                        self.mcp_sub.values if len(match.args) == len(self.mcp_sub.values) else ()
+                    )
+                    return dict(zip(names, match.args, strict=False)) | match.kwargs
             return None
 
         self.mcp_sub.confirm((urlconf, self.path_info), parameters)
@@ -116,6 +150,7 @@ class _ViewHandler(BaseHandler):
             response = self._get_views_response(request)
             sub.response.start(response.status_code, response.items())
             if aliases and not sub.is_success():
+                sub.response.rolled_back = True
                 for alias in aliases:
                     transaction.set_rollback(True, alias)
             return response
@@ -129,9 +164,11 @@ class _ViewHandler(BaseHandler):
         except Exception as error:
             request.mcp_error = error
             raise
-        form = (getattr(response, "context_data", None) or {}).get("form")
-        if request.method != "GET" and getattr(form, "errors", None):  # Shown again, with a 200.
-            return JsonResponse(form.errors, status=400, safe=False)  # type: ignore[union-attr]
+        if context := getattr(response, "context_data", None):
+            if request.mcp_sub.wants_form:
+                request.mcp_sub.response.form_fields = forms.rendered_fields(context)
+            elif request.method != "GET" and (errors := forms.errors_in(context)):
+                return JsonResponse(errors, status=400)  # The page is shown again, with a 200.
         return response
 
 
@@ -145,9 +182,16 @@ def _keep_user(request: Any) -> None:
     if hasattr(view, "cls") and is_logged_in(caller.host_user):
         from mcp_asgi_django.exposing import rest_auth  # It needs REST framework.
 
-        probe = copy.copy(request)  # Authentication classes may read the body.
-        probe._stream = io.BytesIO(sub.body)
-        rest_auth.authenticate(request, probe, caller)
+        rest_auth.authenticate(request, _probe(request), caller)
+    elif (callbacks := ninja.fallbacks(view, sub.method)) and is_logged_in(caller.host_user):
+        ninja.require_user(callbacks, _probe(request))
+
+
+def _probe(request: Any) -> Any:
+    """A copy to try the view's authentication on, because that may read the body."""
+    probe = copy.copy(request)
+    probe._stream = io.BytesIO(request.mcp_sub.body)
+    return probe
 
 
 @cache
@@ -169,7 +213,7 @@ def _request(caller: DjangoCaller, chain: list[Any], sub: SubRequest) -> _ViewRe
         environ["HTTP_COOKIE"] = "; ".join(filter(None, (environ.get("HTTP_COOKIE"), _TOKEN_USER)))
     request: Any = _ViewRequest(environ)
     request.mcp_chain, request.mcp_sub = chain, sub
-    for name in ("user", "auser", "session", "_messages", "urlconf"):
+    for name in ("user", "auser", "session", "urlconf"):
         if hasattr(outer, name):
             setattr(request, name, getattr(outer, name))
     if caller.given_user is not None:

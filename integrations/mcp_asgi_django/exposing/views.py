@@ -1,59 +1,80 @@
 """`expose`: Django views, REST framework views and Ninja operations as tools."""
 
-import inspect
-import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Unpack
+from types import ModuleType
+from typing import Any, Protocol, Unpack
 
 from django.conf import settings
 from django.db import connections
-from django.urls import LocalePrefixPattern, URLResolver, get_resolver
-from django.utils.regex_helper import normalize
+from django.urls import get_resolver
 
-from mcp_asgi import Server
+from mcp_asgi import ConfigurationError, Server
 from mcp_asgi.expose import (
-    METHODS,
     ExposeOptions,
+    Guess,
     Operation,
-    Segment,
+    Site,
     View,
     check,
-    doc_of,
+    has_base,
+    is_ours,
     is_view,
-    name_of,
     register,
 )
-from mcp_asgi.host import state_of
-from mcp_asgi_django.exposing import apis
+from mcp_asgi.host import get_logger, state_of
+from mcp_asgi_django.exposing import forms, ninja, plain
+from mcp_asgi_django.exposing.routes import Chain, chains, namespace_of, template
 from mcp_asgi_django.exposing.subrequest import send
 
-Chain = list[Any]  # A URL pattern, after the includes that lead to it.
+logger = get_logger()
 
 
-def expose(server: Server, /, *views: View, **options: Unpack[ExposeOptions]) -> None:
-    """Offer some of the project's views as tools.
+class Api(Protocol):
+    """A REST framework router, a `NinjaAPI`, or anything else that is routed by its `urls`."""
+
+    @property
+    def urls(self) -> object: ...
+
+
+class NinjaRouter(Protocol):
+    @property
+    def path_operations(self) -> object: ...
+
+
+def expose(
+    server: Server,
+    /,
+    *views: View | Api | NinjaRouter | ModuleType,
+    **options: Unpack[ExposeOptions],
+) -> None:
+    """Offer some of the project's views as tools, or whole APIs.
 
     A view is the function or class itself, its URL's name, or its path as in "/orders/{id}".
+    An API is a router, a `NinjaAPI`, a URL namespace or a module of URLs.
     While the URLconf is loading, the views are looked up later: by Django's system checks, or
     else at the first request.
     """
     check(server, views, options)
+    if _urlconf_is_loaded():
+        register(server, views, options, _Project())
+        return
     lock, done = threading.Lock(), threading.Event()
+
+    def report(mistake: ConfigurationError) -> None:
+        logger.error("%s It is left out.", mistake)
+        for state in state_of(server).with_parents():
+            state.left_out.append(str(mistake))
 
     def finish() -> None:
         with lock:
             if not done.is_set():
-                register(server, views, options, _operations, _routes)
+                register(server, views, options, _Project(), report)
                 done.set()
 
-    if _urlconf_is_loaded():
-        finish()
-    else:
-        state_of(server).defer(finish)
+    state_of(server).defer(finish)
 
 
 def _urlconf_is_loaded() -> bool:
@@ -62,86 +83,83 @@ def _urlconf_is_loaded() -> bool:
     return spec is not None and not getattr(spec, "_initializing", False)
 
 
-def _chains(patterns: Sequence[Any], includes: Chain) -> Iterator[Chain]:
-    routes = set()
-    for each in patterns:
-        if isinstance(each, URLResolver):
-            yield from _chains(each.url_patterns, [*includes, each])
-        # Ninja repeats a pattern for each of its operations. Only the first is ever reached.
-        elif not apis.ninja_operations(each.callback) or str(each.pattern) not in routes:
-            routes.add(str(each.pattern))
-            yield [*includes, each]
+class _Project(Site):
+    def __init__(self) -> None:
+        self._chains = list(chains(get_resolver().url_patterns, []))
 
+    def routes(self) -> Iterator[tuple[str, Any, Chain]]:
+        for chain in chains(get_resolver().url_patterns, []):
+            yield template(chain)[0] or "", chain[-1].callback, chain
 
-def _routes() -> Iterator[tuple[str, Any, Chain]]:
-    for chain in _chains(get_resolver().url_patterns, []):
-        yield _template(chain)[0] or "", chain[-1].callback, chain
+    def find(self, view: Any) -> Iterator[Operation]:
+        is_path = isinstance(view, str) and view.startswith("/")
+        for chain in self._chains:
+            if is_path and template(chain)[0] == view:
+                yield from _operations(chain)
+            elif not is_path:
+                yield from _named(chain, view)
 
-
-def _operations(view: View) -> Iterator[Operation]:
-    for chain in _chains(get_resolver().url_patterns, []):
-        callback = chain[-1].callback
-        path, segments = _template(chain)
-        namespace = "".join(f"{each.namespace}:" for each in chain[:-1] if each.namespace)
-        sender = partial(send, chain)
-        vars(sender)["_non_atomic_requests"] = set(connections)  # The view has its own.
-        base = Operation("", "GET", path or "", segments, sender)
-        if ninja := apis.ninja_operations(callback):
-            found = apis.from_ninja(base, ninja, view, namespace)
-        elif not is_view(view, callback, chain[-1].name and namespace + chain[-1].name, path):
-            continue
-        elif hasattr(callback, "cls"):
-            found = apis.from_rest_framework(base, callback, chain[-1])
+    def find_all(self, api: Any) -> Iterator[Operation] | None:
+        if has_base(api, "ninja", "NinjaAPI", "Router"):
+            wanted = ninja.membership(api)
+            return (it for chain in self._chains for it in _operations(chain, wanted))
+        if isinstance(api, str):
+            found = self._in_namespace(api)
+            if not found or any(self.find(api)):
+                return None
+        elif callable(api) or (not hasattr(api, "urls") and not hasattr(api, "urlpatterns")):
+            return None
         else:
-            found = _plain(base, callback, chain[-1].name)
-        for operation in found:
-            if path is None:
-                raise ValueError("no URL can be built from its pattern. Route it with path() too")
-            yield operation
+            found = self._routed_by(getattr(api, "urlpatterns", None) or api.urls)
+        return (it for chain in found for it in _operations(chain))
+
+    def _in_namespace(self, name: str) -> list[Chain]:
+        start = name.removesuffix(":") + ":"
+        return [chain for chain in self._chains if namespace_of(chain).startswith(start)]
+
+    def _routed_by(self, urls: Any) -> list[Chain]:
+        if isinstance(urls, tuple):  # Such patterns are made anew each time, but have a namespace.
+            return [chain for chain in self._chains if f":{urls[-1]}:" in f":{namespace_of(chain)}"]
+        patterns = set(map(id, urls))
+        return [chain for chain in self._chains if not patterns.isdisjoint(map(id, chain))]
+
+    def read_model(self, model: Any) -> Guess | None:
+        if has_base(model, "rest_framework", "Field"):
+            from mcp_asgi_django.exposing import rest_schemas  # It needs REST framework.
+
+            return rest_schemas.read_serializer(model)
+        return forms.read_model(model)
 
 
-def _template(chain: Chain) -> tuple[str | None, dict[str, Segment]]:
-    """Return the path as `reverse` would see it. A language's prefix is added for each call."""
-    patterns = [each.pattern for each in chain if not isinstance(each.pattern, LocalePrefixPattern)]
-    regex = "".join(each.regex.pattern.removeprefix("^") for each in patterns)
-    try:
-        form, names = max(normalize(regex), key=lambda each: len(each[1]))
-    except (NotImplementedError, ValueError):
-        return None, {}
-    if not form and "|" in regex:
-        return None, {}
-    converters = {name: each for pattern in patterns for name, each in pattern.converters.items()}
-    segments = {name: _segment(converters.get(name)) for name in names}
-    form = form.replace("{", "{{").replace("}", "}}")
-    return "/" + re.sub(r"%\((\w+)\)s", r"{\1}", form), segments
+def _named(chain: Chain, view: Any) -> Iterator[Operation]:
+    pattern, namespace = chain[-1], namespace_of(chain)
+    if ninja.operations_at(pattern.callback):
+        yield from _operations(
+            chain, lambda each: is_view(view, each.view_func, namespace + ninja.url_name(each))
+        )
+    elif is_view(view, pattern.callback, pattern.name and namespace + pattern.name):
+        yield from _operations(chain)
 
 
-def _segment(converter: Any) -> Segment:
-    return Segment.of(converter, lambda value: str(converter.to_url(value) if converter else value))
+def _operations(chain: Chain, of_ninja: Callable[[Any], bool] | None = None) -> Iterator[Operation]:
+    """With `of_ninja`, only those of Ninja's operations that it accepts."""
+    pattern, namespace = chain[-1], namespace_of(chain)
+    routed = ninja.operations_at(pattern.callback)
+    wanted = list(filter(of_ninja, routed))
+    if (of_ninja and not wanted) or is_ours(pattern.callback):
+        return
+    path, segments = template(chain)
+    sender = partial(send, chain)
+    vars(sender)["_non_atomic_requests"] = set(connections)  # The view has its own.
+    base = Operation("", "GET", path or f"/{pattern.pattern}", segments, sender)
+    base.route_name = pattern.name and namespace + pattern.name
+    if path is None:
+        base.problem = "no URL can be built from its pattern. Route it with path() too"
+    if routed:
+        yield from ninja.operations(base, wanted, namespace)
+    elif hasattr(pattern.callback, "cls"):
+        from mcp_asgi_django.exposing import rest_views  # It needs REST framework.
 
-
-def _plain(base: Operation, callback: Any, url_name: str | None) -> Iterator[Operation]:
-    cls = getattr(callback, "view_class", None)
-    allowed = _allowed_methods(cls, callback)
-    for method in METHODS:
-        if allowed is None or method in allowed:
-            yield replace(
-                base,
-                name=name_of(cls or callback, url_name),
-                method=method,
-                description=doc_of(getattr(cls, method.lower(), None), cls or callback),
-                guessed=allowed is None,
-            )
-
-
-def _allowed_methods(cls: Any, callback: Any) -> Sequence[str] | None:
-    if cls is not None:
-        names = [name.upper() for name in cls.http_method_names if hasattr(cls, name)]
-        # Django's form views take PUT only to run `post`, which then finds no data.
-        is_alias = getattr(getattr(cls, "put", None), "__module__", "").startswith("django.")
-        return [name for name in names if not (name == "PUT" and is_alias)]
-    while inspect.isfunction(callback):  # What `require_POST` and its kin were given.
-        if methods := inspect.getclosurevars(callback).nonlocals.get("request_method_list"):
-            return methods  # type: ignore[no-any-return]
-        callback = getattr(callback, "__wrapped__", None)
-    return None
+        yield from rest_views.operations(base, pattern)
+    else:
+        yield from plain.operations(base, pattern)

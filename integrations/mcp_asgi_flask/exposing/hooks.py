@@ -3,7 +3,8 @@
 They do nothing for any other request.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,14 +14,16 @@ from flask import (
     current_app,
     g,
     got_request_exception,
+    message_flashed,
     request,
     request_started,
     session,
 )
 from flask.globals import request_ctx
+from markupsafe import Markup
 from werkzeug.exceptions import HTTPException
 
-from mcp_asgi.expose import SubRequest
+from mcp_asgi.expose import Message, SubRequest
 from mcp_asgi.host import Json, is_logged_in
 
 STATE = "mcp_asgi.subrequest"  # A key of the environ, which no client can set.
@@ -54,6 +57,7 @@ def install(app: Flask) -> None:
             app.register_error_handler(HTTPException, _note_message)
     request_started.connect(_start, app)
     got_request_exception.connect(_note_error, app)
+    message_flashed.connect(_note_flash, app)
     app.extensions[PREFIXES] = {}
 
 
@@ -106,6 +110,28 @@ def forget_csrf_token(state: HookState) -> None:
         was_modified = state.session.modified
         state.session.pop(state.csrf_field, None)
         state.session.modified = was_modified
+
+
+@contextmanager
+def flashes_set_aside(session: Any) -> Iterator[None]:
+    """The view's messages are for the model, and its page must not use up the user's own."""
+    own = _take_flashes(session)
+    try:
+        yield
+    finally:
+        _take_flashes(session)
+        if own:
+            session["_flashes"] = own
+
+
+def _take_flashes(session: Any) -> Any:
+    return session.pop("_flashes") if session is not None and "_flashes" in session else None
+
+
+def _note_flash(app: Flask, message: object, category: str, **_: Any) -> None:
+    if (state := request.environ.get(STATE)) is not None and state.sub is not None:
+        text = message.striptags() if isinstance(message, Markup) else str(message)
+        state.sub.response.messages.append(Message(str(category), text))
 
 
 def _view_args(target: ExposedRule) -> Json | None:

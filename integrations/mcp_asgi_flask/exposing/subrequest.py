@@ -17,6 +17,7 @@ from mcp_asgi_flask.exposing.hooks import (
     STATE,
     ExposedRule,
     HookState,
+    flashes_set_aside,
     forget_csrf_token,
     keep_hook_last,
 )
@@ -38,7 +39,7 @@ def send(target: ExposedRule, sub: SubRequest) -> None:
     session = None if caller.has_app_credentials else caller.session
     state = environ[STATE] = HookState(sub, target, session)
     try:
-        with inner_app_context(app) as context:
+        with flashes_set_aside(session), inner_app_context(app) as context:
             own = context.g
             own.csrf_valid = True  # For Flask-WTF's forms. The Origin check stands in.
             if caller.given_user is not None:

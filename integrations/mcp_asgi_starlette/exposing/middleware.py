@@ -100,7 +100,7 @@ def install(app: Starlette, chain: Chain) -> dict[Starlette, ExposedRoute]:
                 "view, unchecked. Mount an app there: Starlette(routes=..., middleware=...)"
             )
     for each in targets:
-        _add_to(each)
+        add_to(each)
     return targets
 
 
@@ -114,7 +114,7 @@ def has_inner_login(chain: Chain) -> bool:
     return False
 
 
-def _add_to(app: Starlette) -> None:
+def add_to(app: Starlette) -> None:
     if any(each.cls is CheckRequest for each in app.user_middleware):  # type: ignore[comparison-overlap]
         return
     if app.middleware_stack is not None:

@@ -1,0 +1,67 @@
+"""Files that a client sends to a view, and the name of one that a view sends back."""
+
+import re
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import TypeAdapter, ValidationError
+
+from mcp_asgi.expose.fields import UPLOAD, Fields
+from mcp_asgi.handlers.arguments import problems_of
+from mcp_asgi.handlers.repair import Path, Problems
+from mcp_asgi.handlers.uploads import Upload
+
+_NOT_A_FILE = 'Send the file itself, as {"name": ..., "base64": ...}. A path or a URL is not read'
+_ENCODED_NAME = re.compile(r"filename\*=utf-8'[^']*'([^;\s]+)", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r'filename=(?:"((?:[^"\\]|\\.)*)"|([^;]+))', re.IGNORECASE)
+
+
+def read_uploads(fields: Fields, body: dict[Any, Any]) -> Problems:
+    """Replace each file among the body's values by an `Upload`."""
+    problems: Problems = []
+    for name, field in fields.by_name.items():
+        if field.place != "body" or (value := body.get(field.key)) is None:
+            continue
+        if field.is_file:
+            body[field.key] = _read(value, (name,), problems)
+        elif field.key is None and fields.is_form and isinstance(value, dict):
+            # Nothing says which fields of this form are files, except their shape.
+            for key in [key for key, item in value.items() if _looks_like_file(item)]:
+                value[key] = _read(value[key], (name, key), problems)
+    return problems
+
+
+def _read(value: Any, at: Path, problems: Problems) -> Any:
+    if isinstance(value, list):
+        return [_read(item, (*at, index), problems) for index, item in enumerate(value)]
+    if not isinstance(value, dict):
+        problems.append((at, _NOT_A_FILE))
+        return None
+    try:
+        return _adapter().validate_python({k: it for k, it in value.items() if it is not None})
+    except ValidationError as error:
+        problems += [((*at, *inner), problem) for inner, problem in problems_of(error)]
+        return None
+
+
+@cache
+def _adapter() -> TypeAdapter[Upload]:
+    return TypeAdapter(Upload)
+
+
+def _looks_like_file(value: Any) -> bool:
+    keys = value.keys() if isinstance(value, dict) else set()
+    return "name" in keys and len(keys) > 1 and keys <= UPLOAD["properties"].keys()
+
+
+def holds_upload(value: Any) -> bool:
+    return any(isinstance(it, Upload) for it in (value if isinstance(value, list) else [value]))
+
+
+def name_in(disposition: str) -> str | None:
+    """The file's name in a `Content-Disposition` header."""
+    if encoded := _ENCODED_NAME.search(disposition):
+        return unquote(encoded[1])
+    plain = _PLAIN_NAME.search(disposition)
+    return plain and re.sub(r"\\(.)", r"\1", plain[1] or plain[2] or "").strip()

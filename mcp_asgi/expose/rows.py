@@ -1,0 +1,74 @@
+"""Cut a response that is too large at a whole row."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+MAX_READ = 32 * 2**20
+# Types with one row to a line, and whether the first line names the columns.
+LINE_TYPES = {
+    "text/csv": True,
+    "text/tab-separated-values": True,
+    "application/x-ndjson": False,
+    "application/ndjson": False,
+    "application/jsonl": False,
+}
+_MAX_DEPTH = 4
+
+
+class Cut(NamedTuple):
+    body: bytes
+    shown: int
+    total: int  # Of the rows that were read, the skipped ones included.
+
+
+def is_json(media_type: str) -> bool:
+    return media_type.endswith(("/json", "+json"))
+
+
+def cut_json(body: bytes, limit: int, skip: int, depth: int = 0) -> Cut | None:
+    """The rows are the list itself, or the list that makes up the largest part of an object."""
+    if body.startswith(b"["):
+        items = msgspec.json.decode(body, type=list[Raw])
+        kept = _fitting(items[skip:], limit - 1, 1)
+        return Cut(msgspec.json.encode(items[skip : skip + kept]), kept, len(items))
+    if not body.startswith(b"{") or body == b"{}" or depth == _MAX_DEPTH:
+        return None
+    members = msgspec.json.decode(body, type=dict[str, Raw])
+    key = max(members, key=lambda key: len(members[key]))
+    room = limit - (len(body) - len(members[key]))
+    if (inner := cut_json(bytes(members[key]), room, skip, depth + 1)) is None:
+        return None
+    return inner._replace(body=msgspec.json.encode(members | {key: Raw(inner.body)}))
+
+
+def cut_lines(body: bytes, media_type: str, limit: int, skip: int, is_partial: bool) -> Cut:
+    lines = list(_lines(body, quoted=media_type == "text/csv"))
+    if is_partial:
+        del lines[-1:]  # It may have been broken off.
+    head = lines.pop(0) if LINE_TYPES[media_type] and lines else b""
+    kept = _fitting(lines[skip:], limit - len(head), 0)
+    return Cut(head + b"".join(lines[skip : skip + kept]), kept, len(lines))
+
+
+def _lines(body: bytes, quoted: bool) -> Iterator[bytes]:
+    """In CSV, a line break between quotes is part of a value."""
+    parts, quotes = [], 0
+    for line in body.splitlines(keepends=True):
+        parts.append(line)
+        quotes += line.count(b'"') if quoted else 0
+        if quotes % 2 == 0:
+            yield b"".join(parts)
+            parts.clear()
+    if parts:
+        yield b"".join(parts)
+
+
+def _fitting(rows: Sequence[Raw | bytes], room: int, separator: int) -> int:
+    for count, row in enumerate(rows):
+        room -= len(row) + separator
+        if room < 0:
+            return count
+    return len(rows)
