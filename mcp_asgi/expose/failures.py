@@ -56,7 +56,7 @@ def _require_success(sub: SubRequest, fields: Fields, success_redirect: bool | N
     if has_error and (status >= 300 or sub.method != "GET"):
         raise ToolError("The view reported an error.")
     if status >= 300 and (success_redirect is False or status not in _AFTER_A_FORM):
-        raise sub.unusable("The view redirected, and tools do not follow.")
+        raise sub.unusable("The view redirected, and tools do not follow." + sub.next_call())
     if status < 300 and success_redirect is not False and response.media_type == "text/html":
         _require_accepted(response, fields, bool(success_redirect))
     if "x-sendfile" in response.headers or "x-accel-redirect" in response.headers:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from mcp_asgi.expose.openapi import Description
 from mcp_asgi.expose.operation import Operation, Subject
 
 MAX_NAME, MAX_DESCRIPTION = 64, 500
@@ -96,9 +97,9 @@ def _choices(operation: Operation, has_other_methods: bool) -> Iterator[str]:
         yield "_".join([*[word for word in resource if word not in own][-1:], *own])
     else:
         yield "_".join([*(nouns or resource[-2:] or ["root"]), action])
-    name = "_".join([*(word for word in in_path if word not in ("api", action)), action])
-    name = name if name != action else f"root_{action}"
-    yield name
+    for place in (resource, [word for word in in_path if word not in ("api", action)]):
+        name = "_".join([*(place or ["root"]), action])
+        yield name
     if operation.segments:
         yield f"{name}_by_{'_and_'.join(operation.segments)}"
     while True:
@@ -116,7 +117,21 @@ def _action(operation: Operation, own: list[str]) -> str:
     return "list" if re.search(r"[^su]s/?$", operation.path) else "get"
 
 
-def sentence(name: str, operation: Operation) -> str:
+def description(name: str, operation: Operation, described: Description, in_bulk: bool) -> str:
+    text = operation.description or described.text
+    if not in_bulk:
+        own = operation.subject and _sentence(name, operation)
+        return text or described.summary or own or f"{operation.method} {operation.path}"
+    summary = described.summary
+    # A framework makes a summary from the function's name, which adds nothing to a docstring.
+    if summary and words(summary) == words(operation.name) and (text or " " not in summary):
+        summary = None
+    if summary and text and not text.startswith(summary):
+        text = f"{summary.rstrip('.')}. {text}"
+    return _shortened(text or summary or _sentence(name, operation))
+
+
+def _sentence(name: str, operation: Operation) -> str:
     """Describe a view that has no docstring, by its name and its model."""
     said, subject = "_".join(words(name)), operation.subject
     ending = next((each for each in _SENTENCES if said.endswith(f"_{each}")), None)
@@ -130,7 +145,7 @@ def sentence(name: str, operation: Operation) -> str:
     return f"{text} {(subject and subject.explanation) or f'({operation.method} {operation.path})'}"
 
 
-def shortened(text: str) -> str:
+def _shortened(text: str) -> str:
     """Keep as many whole paragraphs as fit, and always the first."""
     first, *others = text.strip().split("\n\n")
     for paragraph in others:

@@ -40,3 +40,19 @@ def path_value(segment: Segment, value: Any, is_fixed: bool) -> PathValue:
     if not is_fixed and segment.schema.get("type") == "number":
         value = float(value)  # Flask's converter needs a decimal point.
     return PathValue(value, as_text(value), is_fixed)
+
+
+def values_in(path: str, template: str) -> dict[str, str] | None:
+    """Read the parameters from a path. It may have a prefix, unless that leaves it in doubt."""
+    wanted, given = template.split("/")[1:], path.split("/")[1:]
+    if not wanted[0].startswith("{"):
+        given = given[-len(wanted) :]
+    if len(given) != len(wanted):
+        return None
+    values = {}
+    for ours, theirs in zip(wanted, given, strict=True):
+        if (parameter := re.fullmatch(r"\{(\w+)\}", ours)) and theirs:
+            values[parameter[1]] = theirs
+        elif ours != theirs:
+            return None
+    return values

@@ -80,6 +80,8 @@ class Results:
         # A view's own messages say more than ours, and may say that nothing was done.
         content = [_content(sub, body, disposition)] if body else []
         content += [] if body or response.messages else [Text(self._done(sub))]
+        if response.status >= 300 and (hint := sub.next_call()):
+            notes.append(hint.strip())
         content += map(Text, notes)
         return {"content": jsonrpc.raw([block(each, sub.call.version) for each in content])}
 

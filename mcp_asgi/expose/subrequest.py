@@ -98,6 +98,7 @@ class SubRequest:
     wants_form: bool = False  # Whether this fetches a page only for the values in its form.
     response: ViewResponse = field(default_factory=ViewResponse)
     is_success: Callable[[], bool] = bool  # Whether `response` counts as a success so far.
+    next_call: Callable[[], str] = str  # A sentence on how to follow its redirect, if one can.
     _confirmed: object = None
 
     def caller(self, kind: type[T]) -> T:

@@ -3,31 +3,29 @@
 import copy
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, cast
+from urllib.parse import unquote, urlsplit
 
-from mcp_asgi.expose import names
+from mcp_asgi.expose import names, paths, visibility
 from mcp_asgi.expose.failures import require_no_crash
 from mcp_asgi.expose.fields import Fields
 from mcp_asgi.expose.inputs import Inputs, Values
-from mcp_asgi.expose.openapi import Description
 from mcp_asgi.expose.operation import Operation
 from mcp_asgi.expose.pages import Form, current_form
 from mcp_asgi.expose.results import Results
 from mcp_asgi.expose.site import Site
 from mcp_asgi.expose.subrequest import SubRequest
 from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.caller import is_logged_in
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.items import Item, Options, check_name, describe, invoke
 from mcp_asgi.handlers.repair import InvalidArguments
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.handlers.tools import HINTS
 from mcp_asgi.handlers.translation import Visibility
+from mcp_asgi.protocol.errors import quoted
 from mcp_asgi.protocol.jsonrpc import Json
-from mcp_asgi.runtime.loggers import get_logger
-
-logger = get_logger()
+from mcp_asgi.server.state import ServerState
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
 _KEEPS_VALUES = ' Fields that you leave out keep their values, and "" clears one.'
@@ -67,7 +65,7 @@ class ViewTool(Item):
         self._inputs = Inputs(operation, fields, options)
         self._results = Results(fields, options, in_bulk)
         self._variants: dict[frozenset[str], ViewTool] = {}
-        text = _description(options["name"], operation, fields.described, in_bulk)
+        text = names.description(options["name"], operation, fields.described, in_bulk)
         text += _KEEPS_VALUES if operation.edits else ""
         options = {"description": text} | _HINTS_OF[operation.method] | options
         listing: Json = describe(self._signature, cast(Options, options)) | {
@@ -77,7 +75,7 @@ class ViewTool(Item):
         }
         check_name(listing["name"])
         super().__init__(listing, cast(Options, options))
-        self.guards += tuple(_own_permission(each, in_bulk) for each in operation.refusals)
+        self.guards += tuple(visibility.guard_for(each, in_bulk) for each in operation.refusals)
 
     def _page_sender(
         self, options: Json, page_of: Callable[[str], Operation | None]
@@ -129,6 +127,7 @@ class ViewTool(Item):
 
     def _send(self, sub: SubRequest, values: Values) -> Awaitable[Json]:
         sub.is_success = partial(self._results.is_success, sub)
+        sub.next_call = partial(_next_call, sub)
         return invoke(
             self._signature, sub.call, {"sub": sub}, lambda _: self._results.render(sub, values)
         )
@@ -156,41 +155,22 @@ class ViewTool(Item):
         return [n for n, f in fields if f.place == "body" and not f.is_file and f.key not in known]
 
 
-class _OwnPermission(Visibility):
-    """Hides a tool from those whom its view is sure to refuse."""
-
-    def __init__(self, refuses: Callable[[Call], Any], hides_from_anonymous: bool) -> None:
-        self._refuses, self._hides_from_anonymous = refuses, hides_from_anonymous
-
-    async def shows(self, call: Call) -> bool:
-        try:
-            return not await call.job.run(self._refuses, call) or not (
-                self._hides_from_anonymous or await call.job.run(_has_user, call)
-            )
-        except Exception:  # It needs an argument, for example.
-            logger.debug("A view's permissions cannot be checked for a list", exc_info=True)
-            return True
-
-
-# Views that have a check in common share its guard, so that a list runs it once.
-_own_permission = lru_cache(4096)(_OwnPermission)
-
-
-def _has_user(call: Call) -> bool:
-    return is_logged_in(call.caller.user)
-
-
-def _description(name: str, operation: Operation, described: Description, in_bulk: bool) -> str:
-    text = operation.description or described.text
-    if not in_bulk:
-        own = operation.subject and names.sentence(name, operation)
-        return text or described.summary or own or f"{operation.method} {operation.path}"
-    summary = described.summary
-    if summary and names.words(summary) == names.words(operation.name):
-        summary = None  # The framework has made it from the function's name.
-    if summary and text and not text.startswith(summary):
-        text = f"{summary.rstrip('.')}. {text}"
-    return names.shortened(text or summary or names.sentence(name, operation))
+def _next_call(sub: SubRequest) -> str:
+    """Name the tool that reads what the view has redirected to, such as an order it has made."""
+    target = urlsplit(sub.response.headers.get("location", ""))
+    if target.netloc not in ("", sub.call.caller.host_name):
+        return ""
+    for tool in cast(ServerState, sub.call.server).catalog.snapshot("tools").items:
+        # The name of a tool that has guards of its own may be a secret.
+        is_open = all(isinstance(guard, Visibility) for guard in tool.guards)
+        if isinstance(tool, ViewTool) and tool.operation.method == "GET" and is_open:
+            found = paths.values_in(unquote(target.path), tool.operation.path) or {}
+            fixed = {*tool._fixed, *sub.call.caller.path_params}
+            if arguments := [
+                f"{key}={quoted(it)}" for key, it in found.items() if key not in fixed
+            ]:
+                return f" To see where it leads, call {tool.key} with {', '.join(arguments)}."
+    return ""
 
 
 def _counterparts(path: str, site: Site) -> Iterator[tuple[str, str]]:

@@ -121,7 +121,8 @@ class Described:
         view = self._view
         is_list = not getattr(view, "detail", False) and not self._path.rstrip("/").endswith("}")
         # Wagtail's own API lists its parameters so, and its filters describe none.
-        known = set(getattr(view, "known_query_parameters", ())) - {"_", "format"}
+        kind = "find" if self._action == "find_view" else "known"
+        known = set(getattr(view, f"{kind}_query_parameters", ())) - {"_", "format"}
         for name in sorted(known if is_list else known & {"fields"}):
             yield _query(name, {"type": "integer" if name in ("limit", "offset") else "string"})
         if not is_list or (self._is_spectacular and self._action not in (None, "list")):
