@@ -39,9 +39,9 @@ def is_chosen(name: str, operation: Operation, options: Mapping[str, Any]) -> bo
     return bool(included) or "include" not in options
 
 
-def unused_globs(named: Mapping[str, Operation], options: Mapping[str, Any]) -> Iterator[str]:
+def unused_globs(named: list[tuple[str, Operation]], options: Mapping[str, Any]) -> Iterator[str]:
     for option in ("include", "exclude"):
-        used = {glob for pair in named.items() for glob in _matching(option, *pair, options)}
+        used = {glob for pair in named for glob in _matching(option, *pair, options)}
         unused = (glob for glob in as_tuple(options.get(option)) if glob not in used)
         yield from (f"{option}= has {glob!r}, which matches no route" for glob in unused)
 

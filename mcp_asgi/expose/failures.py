@@ -58,16 +58,16 @@ def _require_success(sub: SubRequest, fields: Fields, success_redirect: bool | N
     if status >= 300 and (success_redirect is False or status not in _AFTER_A_FORM):
         raise sub.unusable("The view redirected, and tools do not follow." + sub.next_call())
     if status < 300 and success_redirect is not False and response.media_type == "text/html":
-        _require_accepted(response, fields, bool(success_redirect))
+        _require_accepted(sub, bool(success_redirect))
     if "x-sendfile" in response.headers or "x-accel-redirect" in response.headers:
         raise sub.unusable("The view leaves its file to the web server, where no tool can get it.")
 
 
-def _require_accepted(response: ViewResponse, fields: Fields, must_redirect: bool) -> None:
-    page = Page.of(response)
+def _require_accepted(sub: SubRequest, must_redirect: bool) -> None:
+    response, page = sub.response, Page.of(sub.response)
     errors = [f"- {each}" for each in page.errors if each]
     says_success = any("success" in each.level for each in response.messages)
-    shows_form = bool(page.form_with(fields.body_keys).values) and not says_success
+    shows_form = bool(page.form_with(sub.sent).values) and not says_success
     if errors or must_redirect or shows_form:
         heading = "The view did not accept these values, and showed its page again."
         raise ToolError("\n".join([heading, *errors])[:MAX_MESSAGE])

@@ -174,7 +174,7 @@ class Fields:
 
     @property
     def body_keys(self) -> list[str]:
-        return [each.key for each in self.by_name.values() if each.place == "body" and each.key]
+        return [each.key or "" for each in self.by_name.values() if each.place == "body"]
 
     def leave_form_optional(self) -> None:
         """The form's page may have a value for any field, so a guess must not require one."""

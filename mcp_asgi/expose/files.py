@@ -13,6 +13,7 @@ from mcp_asgi.handlers.repair import Path, Problems
 from mcp_asgi.handlers.uploads import Upload
 
 _NOT_A_FILE = 'Send the file itself, as {"name": ..., "base64": ...}. A path or a URL is not read'
+_NEEDED = "Field required beside a file, because the view would take its absence for false or none"
 _ENCODED_NAME = re.compile(r"filename\*=utf-8'[^']*'([^;\s]+)", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r'filename=(?:"((?:[^"\\]|\\.)*)"|([^;]+))', re.IGNORECASE)
 
@@ -20,15 +21,17 @@ _PLAIN_NAME = re.compile(r'filename=(?:"((?:[^"\\]|\\.)*)"|([^;]+))', re.IGNOREC
 def read_uploads(fields: Fields, body: dict[Any, Any]) -> Problems:
     """Replace each file among the body's values by an `Upload`."""
     problems: Problems = []
-    for name, field in fields.by_name.items():
-        if field.place != "body" or (value := body.get(field.key)) is None:
-            continue
-        if field.is_file:
-            body[field.key] = _read(value, (name,), problems)
-        elif field.key is None and fields.is_form and isinstance(value, dict):
-            # Nothing says which fields of this form are files, except their shape.
-            for key in [key for key, item in value.items() if _looks_like_file(item)]:
-                value[key] = _read(value[key], (name, key), problems)
+    known = {f.key: (name, f) for name, f in fields.by_name.items() if f.place == "body"}
+    for key, (name, field) in known.items():
+        if field.is_file and body.get(key) is not None:
+            body[key] = _read(body[key], (name,), problems)
+    # Nothing says which of a form's other fields are files, except their shape.
+    if fields.is_form and isinstance(form := body.get(None, body), dict):
+        for key in [key for key in form.keys() - known.keys() if _looks_like_file(form[key])]:
+            form[key] = _read(form[key], (key,), problems)
+    if any(map(holds_upload, body.values())):
+        missing = fields.described.needed_with_files - body.keys()
+        problems += [((known[key][0],), _NEEDED) for key in sorted(missing & known.keys())]
     return problems
 
 

@@ -176,7 +176,9 @@ class Inputs:
         if has_body or body:
             headers["content-type"], data = self._encode(body)
             headers["content-length"] = str(len(data))
-        return self._request(call, self._operation.method, values, headers, data)
+        sub = self._request(call, self._operation.method, values, headers, data)
+        sub.sent = body if isinstance(body, dict) else ()
+        return sub
 
     def _request(
         self, call: Call, method: str, values: Values, headers: dict[str, str], body: bytes

@@ -30,6 +30,7 @@ class Description:
     body_required: bool = True
     media_type: str = JSON
     takes_files: bool = False  # Whether the body may be multipart, whatever `media_type` is.
+    needed_with_files: set[str] = field(default_factory=set)
     takes_etag: bool = False
     output: Json | None = None
 
@@ -100,6 +101,8 @@ def _read_body(found: Description, request: Json, components: Json) -> None:
     for name, encoding in content.get(MULTIPART, content.get(FORM, {})).get("encoding", {}).items():
         if "style" in encoding:
             found.styles[name] = encoding["style"]
+        if encoding.get("x-needed"):
+            found.needed_with_files.add(name)
 
 
 def _add_form_fields(found: Description, form: Json) -> None:

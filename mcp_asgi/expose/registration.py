@@ -25,7 +25,7 @@ def register(
     views: Sequence[object],
     options: Mapping[str, Any],
     site: Site,
-    report: Callable[[ConfigurationError], None] | None = None,
+    report: Callable[[str], None] | None = None,
 ) -> None:
     """Add the tools of all the views, or none.
 
@@ -37,25 +37,27 @@ def register(
     found = [(view, site.find_all(view)) for view in views]
     # Single views go first, because they keep their names.
     for view, operations in sorted(found, key=lambda pair: pair[1] is not None):
-        with _reporting(report), naming(label(view)):
+        with _reporting(label(view), report):
             if operations is None:
                 registration.add_view(view)
             else:
                 registration.add_api(label(view), list(operations))
-    with _reporting(report), naming(label(*views)):
+    with _reporting(label(*views), report):
         if options.keys() & {"include", "exclude"} and all(each is None for _, each in found):
             raise ValueError("include= and exclude= choose among the routes of a whole API")
-        registration.finish()
+        registration.finish(label(*views))
 
 
 @contextmanager
-def _reporting(report: Callable[[ConfigurationError], None] | None) -> Iterator[None]:
+def _reporting(subject: str, report: Callable[[str], None] | None) -> Iterator[None]:
     try:
-        yield
-    except ConfigurationError as error:
+        with naming(subject):
+            yield
+    except Exception as error:
         if report is None:
             raise
-        report(error)
+        is_ours = isinstance(error, ConfigurationError)
+        report(str(error) if is_ours else f"{subject}: {type(error).__name__}: {error}.")
 
 
 class _Registration:
@@ -63,6 +65,7 @@ class _Registration:
         self._server, self._state, self._site = server, state_of(server), site
         self._options = {"ignore_extra": self._state.ignore_extra, **options}
         self._tools: dict[str, ViewTool] = {}
+        self._candidates: list[tuple[str, Operation]] = []  # What the globs could choose from.
 
     def add_view(self, view: object) -> None:
         def page_of(path: str) -> Operation | None:
@@ -87,8 +90,7 @@ class _Registration:
         offered = [each for each in offered if _route(each) not in singles]
         unique = names.unique_names(offered, as_prefix(given.get("prefix", "")), self._is_free)
         named, tools = dict(zip(unique, offered, strict=True)), {}
-        for problem in bulk.unused_globs(named, given):
-            logger.warning("%s: %s.", subject, problem)
+        self._candidates += named.items()
         for name, operation in named.items():
             if not bulk.is_chosen(name, operation, given):
                 continue
@@ -120,7 +122,9 @@ class _Registration:
         same = (old.operation.method, old.operation.path) == (operation.method, operation.path)
         return same and old.operation.site is not operation.site
 
-    def finish(self) -> None:
+    def finish(self, subject: str) -> None:
+        for problem in bulk.unused_globs(self._candidates, self._options):
+            logger.warning("%s: %s.", subject, problem)
         fields = [each for tool in self._tools.values() for each in tool.fields.by_name.items()]
         known = {name for argument, field in fields for name in (argument, field.key)}
         if self._tools and (unknown := self._options.get("fixed", {}).keys() - known):

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -95,6 +95,7 @@ class SubRequest:
     body: bytes
     max_size: int
     skip_rows: int = 0
+    sent: Collection[str] = ()  # The names of the fields in its body.
     wants_form: bool = False  # Whether this fetches a page only for the values in its form.
     response: ViewResponse = field(default_factory=ViewResponse)
     is_success: Callable[[], bool] = bool  # Whether `response` counts as a success so far.

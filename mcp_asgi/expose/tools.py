@@ -59,14 +59,15 @@ class ViewTool(Item):
         self.fields = fields = Fields(operation, options, in_bulk, site.read_model)
         may_redirect = fields.is_html_form or (in_bulk and operation.body_type is not None)
         options = {"success_redirect": None if may_redirect else False} | options
+        self._edits = operation.edits and fields.is_form
         self._page = self._page_sender(options, page_of)
-        if (self._page or operation.edits) and not operation.creates:
+        if (self._page or self._edits) and not operation.creates:
             fields.leave_form_optional()
         self._inputs = Inputs(operation, fields, options)
         self._results = Results(fields, options, in_bulk)
         self._variants: dict[frozenset[str], ViewTool] = {}
         text = names.description(options["name"], operation, fields.described, in_bulk)
-        text += _KEEPS_VALUES if operation.edits else ""
+        text += _KEEPS_VALUES if self._edits else ""
         options = {"description": text} | _HINTS_OF[operation.method] | options
         listing: Json = describe(self._signature, cast(Options, options)) | {
             "inputSchema": self._fix(dict(options.get("fixed", {}))),
@@ -82,7 +83,8 @@ class ViewTool(Item):
     ) -> Signature | None:
         """A form that is sent from a page starts with the values on that page."""
         fields = self.fields
-        if not (fields.is_form and fields.body_keys) or options["success_redirect"] is False:
+        is_from_page = self._edits or options["success_redirect"] is not False
+        if not (fields.is_form and fields.body_keys and is_from_page):
             return None
         page = page_of(self.operation.path)
         if page is None or page.problem or (page.ignores_method and not fields.is_html_form):
@@ -121,7 +123,7 @@ class ViewTool(Item):
         }
         call.caller.holds_events = True  # The view may set cookies.
         values = self._inputs.parse(call, tool._accepted, fixed)
-        if self._page or self.operation.edits:
+        if self._page or self._edits:
             return self._fill_in_form(call, values)
         return self._send(self._inputs.request(call, values), values)
 
@@ -134,23 +136,26 @@ class ViewTool(Item):
 
     async def _fill_in_form(self, call: Call, values: Values) -> Json:
         # Some clients send null for every argument that they leave out.
-        values.parts["body"] = {k: it for k, it in values.parts["body"].items() if it is not None}
+        given = values.parts["body"].get(None, values.parts["body"])
+        if not isinstance(given, dict):
+            raise InvalidArguments([(("body",), "Input should be an object")])
+        given = values.parts["body"] = {key: it for key, it in given.items() if it is not None}
         form = Form()
         if self._page is not None:
             page = self._inputs.page_request(call, values)
             await invoke(self._page, call, {"sub": page}, lambda _: {})
             require_no_crash(page)
-            form = current_form(page.response, self.fields.body_keys)
-            if page.response.status >= 300 and self.operation.edits:
+            form = current_form(page.response, {*self.fields.body_keys, *given})
+            if page.response.status >= 300 and self._edits:
                 self._results.render(page, values)  # It raises the view's own refusal.
-        if self.operation.edits and (lost := self._would_be_blanked(values, form)):
+        if self._edits and (lost := self._would_be_blanked(values, form)):
             problem = "Field required, because its current value cannot be read"
             raise InvalidArguments([((name,), problem) for name in lost])
         values.extras = [name for name in values.extras if name not in form.values]
         return await self._send(self._inputs.request(call, values, form), values)
 
     def _would_be_blanked(self, values: Values, form: Form) -> list[str]:
-        known = {*values.parts["body"], *form.values}
+        known = {None, *values.parts["body"], *form.values}
         fields = self.fields.by_name.items()
         return [n for n, f in fields if f.place == "body" and not f.is_file and f.key not in known]
 

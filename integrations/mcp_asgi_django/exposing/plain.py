@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.views.generic import RedirectView
 from django.views.generic.edit import (
     BaseCreateView,
@@ -74,17 +75,19 @@ def _read_code(operation: Operation, callback: Any, used: Json) -> None:
     """A function declares nothing, but the names in its code show what it reads."""
     reads_form = bool(used.keys() & {"POST", "FILES"})
     named = [each for each in used.values() if forms.is_form(each)]
+    is_whole_form = len(named) == 1 and not any("formset" in name.lower() for name in used)
     if operation.method != "GET":
         operation.body_type = FORM if reads_form else JSON
-        operation.declared = {"form": named[0]} if reads_form and len(named) == 1 else {}
+        operation.declared = {"form": named[0]} if reads_form and is_whole_form else {}
     if operation.guessed:
+        reads_body = reads_form or "body" in used
         is_admin = hasattr(callback, "model_admin")
         operation.ignores_method = not is_admin and "method" not in used
-        # One that reads a form with no look at the method would act on a GET too.
-        takes = {"GET": bool(named) or not (reads_form and operation.ignores_method)}
-        operation.in_bulk &= (takes | {"POST": reads_form or "body" in used}).get(
-            operation.method, False
-        )
+        if operation.method == "GET":
+            # One that reads a body with no look at the method would act on a GET too.
+            operation.in_bulk &= bool(named) or not (reads_body and operation.ignores_method)
+        else:
+            operation.in_bulk &= operation.method == "POST" and reads_body
 
 
 def _read_class(operation: Operation, view: Any) -> None:
@@ -126,7 +129,13 @@ def _refusals(callback: Any, view: Any, method: str, path: str) -> list[Callable
 
 @cache
 def _fails_test(test: Callable[[Any], Any]) -> Callable[[Call], bool]:
-    return lambda call: not inspect.iscoroutinefunction(test) and not test(call.caller.request.user)
+    def refuses(call: Call) -> bool:
+        try:
+            return not inspect.iscoroutinefunction(test) and not test(call.caller.request.user)
+        except PermissionDenied:
+            return True
+
+    return refuses
 
 
 def _mixins_refuse(callback: Any, method: str, path: str, call: Call) -> bool:

@@ -1,34 +1,27 @@
-"""REST framework views and serializers in OpenAPI, by drf-spectacular or the built-in generator."""
+"""REST framework views in OpenAPI, by drf-spectacular or the built-in generator."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-from django.http import HttpRequest
 from rest_framework import filters, serializers
-from rest_framework.request import Request
-from rest_framework.schemas.openapi import AutoSchema, SchemaGenerator
+from rest_framework.schemas.openapi import SchemaGenerator
 
 from mcp_asgi.expose import (
     FILE,
     JSON,
     MULTIPART,
-    Guess,
     Operation,
     as_json,
     has_base,
-    standalone,
     used_by,
 )
 from mcp_asgi.host import Json
 from mcp_asgi_django.exposing import forms
+from mcp_asgi_django.exposing.rest_serializers import blank_request, encoding_of, schema_of
 
 _USUAL_WRITES = (None, "create", "update", "partial_update")
-_TEXT_FIELDS = (
-    *(serializers.CharField, serializers.UUIDField, serializers.DecimalField),
-    *(serializers.TimeField, serializers.DurationField, serializers.HyperlinkedRelatedField),
-)
 
 
 class Described:
@@ -49,10 +42,8 @@ class Described:
 
     @cached_property
     def _view(self) -> Any:
-        request = HttpRequest()
-        request.method, request.META = self._method, {"SERVER_NAME": "localhost", "SERVER_PORT": 80}
         view = self._generator.create_view(self._callback, self._method)
-        view.request = Request(request, authenticators=())
+        view.request = blank_request(self._method)
         view.swagger_fake_view = (
             True  # By custom, this tells a view that it is only being described.
         )
@@ -68,6 +59,7 @@ class Described:
         with suppress(Exception):  # `openapi` fails too then, and gives the cause.
             schema = self._view.schema
             schema.path, schema.path_prefix, schema.method = self._path, "^/", self._method
+            schema.path_regex, schema.registry = self._regex, self._generator.registry
             operation.tags = schema.get_tags()
             operation.in_bulk &= not schema.is_excluded()
             if (chosen := schema.get_operation_id()) != Usual.get_operation_id(schema):
@@ -156,8 +148,8 @@ class Described:
         serializer = _serializer_of(view, self._method, used)
         if serializer is None and "FILES" in used and MULTIPART in media_types:
             media_types = [MULTIPART]
-        content: Json = {"schema": _map(serializer, view) if serializer is not None else {}}
-        content["encoding"] = {name: {"style": it} for name, it in _styles(serializer).items()}
+        content: Json = {"schema": schema_of(serializer, view) if serializer is not None else {}}
+        content["encoding"] = encoding_of(serializer, self._method)
         required = serializer is not None and self._method != "PATCH"
         return {"content": dict.fromkeys(media_types or [JSON], content), "required": required}
 
@@ -166,9 +158,8 @@ class Described:
         serializer = serializer() if isinstance(serializer, type) else serializer
         content = operation["requestBody"].get("content", {})
         if isinstance(serializer, serializers.Serializer) and MULTIPART in content:
-            styles = _styles(serializer)
-            content[MULTIPART]["encoding"] = {name: {"style": it} for name, it in styles.items()}
-            for name, schema in _map(serializer, self._view)["properties"].items():
+            content[MULTIPART]["encoding"] = encoding_of(serializer, self._method)
+            for name, schema in schema_of(serializer, self._view)["properties"].items():
                 is_file = schema.get("items", schema).get("format") == FILE["format"]
                 if is_file and not schema.get("readOnly"):
                     operation["parameters"].append(_query(name, schema) | {"in": "formData"})
@@ -203,44 +194,3 @@ def _serializer_of(view: Any, method: str, used: Json) -> Any:
     named = [each for each in used.values() if has_base(each, "rest_framework", "Serializer")]
     found = declared or (named[0] if len(named) == 1 and "is_valid" in used else None)
     return found and found(context={"request": view.request, "view": view})
-
-
-def _styles(serializer: Any) -> dict[str, str]:
-    """How a form has to write a serializer's nested values."""
-    kinds = {serializers.JSONField: "json", serializers.BaseSerializer: "dotted"}
-    kinds[serializers.DictField] = "dotted"
-    fields = serializer.fields if isinstance(serializer, serializers.Serializer) else {}
-    return {n: it for n, field in fields.items() for c, it in kinds.items() if isinstance(field, c)}
-
-
-def read_serializer(model: Any) -> Guess:
-    serializer = model() if isinstance(model, type) else model
-    return Guess(standalone(as_json(_map(serializer, None)), {}), _styles(serializer))
-
-
-def _map(serializer: Any, view: Any) -> Json:
-    """A view's own subclass of `AutoSchema` knows its own kinds of field."""
-    own = getattr(view, "schema", None)
-    base: Any = type(own) if isinstance(own, AutoSchema) else AutoSchema
-    mapper = _lenient(base)()
-    mapper.view = view
-    return mapper.map_field(serializer)  # type: ignore[no-any-return]
-
-
-@cache
-def _lenient(base: Any) -> Any:
-    class Lenient(base):  # type: ignore[misc]
-        def map_field(self, field: Any) -> Any:
-            """REST framework calls a string whatever it does not know, and any JSON an object."""
-            schema = super().map_field(field)
-            if isinstance(field, serializers.JSONField):
-                return {}
-            if schema == {"type": "string"} and not isinstance(field, _TEXT_FIELDS):
-                return {"type": "string"} if isinstance(field, serializers.RelatedField) else {}
-            if "enum" in schema and getattr(field, "allow_blank", False):
-                schema["enum"] = [*schema["enum"], ""]
-            if schema.get("enum") == []:  # The choices are set for each request.
-                return {}
-            return schema
-
-    return Lenient

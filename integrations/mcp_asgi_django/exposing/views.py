@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import connections
 from django.urls import get_resolver
 
-from mcp_asgi import ConfigurationError, Server
+from mcp_asgi import Server
 from mcp_asgi.expose import (
     ExposeOptions,
     Guess,
@@ -63,10 +63,10 @@ def expose(
         return
     lock, done = threading.Lock(), threading.Event()
 
-    def report(mistake: ConfigurationError) -> None:
+    def report(mistake: str) -> None:
         logger.error("%s It is left out.", mistake)
         for state in state_of(server).with_parents():
-            state.left_out.append(str(mistake))
+            state.left_out.append(mistake)
 
     def finish() -> None:
         with lock:
@@ -125,9 +125,9 @@ class _Project(Site):
 
     def read_model(self, model: Any) -> Guess | None:
         if has_base(model, "rest_framework", "Field"):
-            from mcp_asgi_django.exposing import rest_schemas  # It needs REST framework.
+            from mcp_asgi_django.exposing import rest_serializers  # It needs REST framework.
 
-            return rest_schemas.read_serializer(model)
+            return rest_serializers.read_serializer(model)
         return forms.read_model(model)
 
 
@@ -141,13 +141,13 @@ def _named(chain: Chain, view: Any) -> Iterator[Operation]:
         yield from _operations(chain)
 
 
-def _operations(chain: Chain, of_ninja: Callable[[Any], bool] | None = None) -> Iterator[Operation]:
+def _operations(chain: Chain, of_ninja: Callable[[Any], bool] | None = None) -> list[Operation]:
     """With `of_ninja`, only those of Ninja's operations that it accepts."""
     pattern, namespace = chain[-1], namespace_of(chain)
     routed = ninja.operations_at(pattern.callback)
     wanted = list(filter(of_ninja, routed))
     if (of_ninja and not wanted) or is_ours(pattern.callback):
-        return
+        return []
     path, segments = template(chain)
     sender = partial(send, chain)
     vars(sender)["_non_atomic_requests"] = set(connections)  # The view has its own.
@@ -155,11 +155,14 @@ def _operations(chain: Chain, of_ninja: Callable[[Any], bool] | None = None) -> 
     base.route_name = pattern.name and namespace + pattern.name
     if path is None:
         base.problem = "no URL can be built from its pattern. Route it with path() too"
-    if routed:
-        yield from ninja.operations(base, wanted, namespace)
-    elif hasattr(pattern.callback, "cls"):
+    try:
+        if routed:
+            return list(ninja.operations(base, wanted, namespace))
+        if not hasattr(pattern.callback, "cls"):
+            return list(plain.operations(base, pattern))
         from mcp_asgi_django.exposing import rest_views  # It needs REST framework.
 
-        yield from rest_views.operations(base, pattern)
-    else:
-        yield from plain.operations(base, pattern)
+        return list(rest_views.operations(base, pattern))
+    except Exception as error:  # Reading a view's class runs some of the app's code.
+        base.problem = f"it cannot be read ({type(error).__name__}: {error})"
+        return [base]

@@ -60,7 +60,7 @@ class Documents:
         shared = document.get("components", document)  # Version 2 has them at the top.
         for each in (path, path.get(operation.method.lower(), {})):
             each["parameters"] = [
-                shared["parameters"][it["$ref"].rpartition("/")[2]] if "$ref" in it else it
+                it if "in" in it else shared["parameters"][it["$ref"].rpartition("/")[2]]
                 for it in each.get("parameters", ())
             ]
         return path, shared.get("schemas") or shared.get("definitions", {})

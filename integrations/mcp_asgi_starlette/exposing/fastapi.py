@@ -1,6 +1,8 @@
 """What FastAPI knows of a route: its OpenAPI description, and the dependencies that guard it."""
 
 import copy
+import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -14,6 +16,7 @@ from mcp_asgi.expose import Call, Operation
 from mcp_asgi.host import Json
 
 _TRIMS = ("include", "exclude", "exclude_unset", "exclude_defaults", "exclude_none")
+_REFUSES = re.compile(r"\b40[13]\b|forbidden|unauthori[sz]ed|denied", re.IGNORECASE)
 _NEEDS_REQUEST = (
     *("path_params", "query_params", "body_params", "request_param_name"),
     *("http_connection_param_name", "response_param_name", "background_tasks_param_name"),
@@ -59,8 +62,17 @@ def _refusals(route: Any) -> Iterator[Callable[[Call], Awaitable[bool]]]:
         parts = list(_parts(each))
         has_login = any(isinstance(part.call, SecurityBase) for part in parts)
         own = (part for part in parts if not isinstance(part.call, SecurityBase))
-        if has_login and not any(getattr(part, name) for part in own for name in _NEEDS_REQUEST):
+        needs_request = any(getattr(part, name) for part in own for name in _NEEDS_REQUEST)
+        if has_login and not needs_request and _is_permission_check(each.call):
             yield _refusal(each.call, tuple(each.own_oauth_scopes or ()))
+
+
+def _is_permission_check(dependency: Any) -> bool:
+    """Another dependency may do what a list must not, such as use up a credit."""
+    function = dependency if inspect.isroutine(dependency) else type(dependency).__call__
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    used = (*code.co_names, *(it for it in code.co_consts if type(it) is int)) if code else ()
+    return any(_REFUSES.search(str(each)) for each in used)
 
 
 def _parts(dependant: Any) -> Iterator[Any]:

@@ -1,0 +1,436 @@
+import csv
+import io
+import json
+
+import flask_restx
+import flask_smorest
+import marshmallow as ma
+import pytest
+import wtforms
+from flask import (
+    Blueprint,
+    Flask,
+    flash,
+    get_flashed_messages,
+    redirect,
+    render_template_string,
+    request,
+    send_file,
+)
+from flask.views import MethodView
+from flask_wtf import CSRFProtect, FlaskForm
+from pydantic import BaseModel
+from webargs.fields import DelimitedList
+from webargs.flaskparser import use_args
+from werkzeug.datastructures import FileStorage
+
+from mcp_asgi import ConfigurationError, Server, Upload
+from mcp_asgi.testing import Client
+from mcp_asgi_flask import expose, mount
+
+NOTE = {"name": "note.txt", "text": "hello"}
+NDJSON = {"Content-Type": "application/x-ndjson"}
+ROWS = [{"id": n, "text": 'a "b"\nc'} for n in range(50)]
+
+
+@pytest.fixture
+def app():
+    app = Flask(__name__)
+    app.config.update(SECRET_KEY="a", API_TITLE="a", API_VERSION="1")
+    return app
+
+
+def connect(app, *views, path="/mcp", at="/mcp", **options):
+    server = Server("shop")
+    expose(app, server, *views, **options)
+    mount(app, server, path, auth=None)
+    return Client(app.test_client(), at)
+
+
+def schemas(client):
+    return {name: tool["inputSchema"] for name, tool in client.tools().items()}
+
+
+def error(result):
+    assert result.is_error, result
+    return result.text
+
+
+def echo(**_):
+    files = {name: [it.filename, it.read().decode()] for name, it in request.files.items()}
+    return {"query": request.query_string.decode(), "form": request.form, "files": files} | {
+        "json": request.get_json(silent=True)
+    }
+
+
+class Pet(ma.Schema):
+    id = ma.fields.Int(dump_only=True)
+    name = ma.fields.Str(required=True)
+    owner = ma.fields.Nested(lambda: Pet(only=["name"]), data_key="ownedBy", allow_none=True)
+
+
+class Query(ma.Schema):
+    ids = DelimitedList(ma.fields.Int())
+    tags = ma.fields.List(ma.fields.Str())
+
+
+class Photo(ma.Schema):
+    photo = flask_smorest.fields.Upload(required=True)
+
+
+@pytest.mark.filterwarnings("ignore:Multiple schemas resolved")
+@pytest.mark.parametrize("version", ["2.0", "3.0.3", "3.1.0"])
+def test_smorest(app, version):
+    app.config.update(OPENAPI_VERSION=version, OPENAPI_URL_PREFIX="/docs")
+    api, pets = flask_smorest.Api(app), flask_smorest.Blueprint("pets", __name__)
+
+    @pets.route("/pets")
+    class Pets(MethodView):
+        @pets.arguments(Query, location="query")
+        @pets.response(200)
+        @pets.paginate()
+        def get(self, query, pagination_parameters):
+            """Find pets."""
+            pagination_parameters.item_count = 7
+            return query
+
+        @pets.arguments(Pet, location="form")
+        @pets.arguments(Photo, location="files")
+        @pets.doc(operationId="adopt")
+        def post(self, pet, files):
+            return [pet["name"], files["photo"].read().decode()]
+
+    @pets.route("/pets/<int:id>")
+    class PetsById(MethodView):
+        @pets.etag
+        @pets.response(200, Pet)
+        def get(self, id):
+            return {"name": "Rex"}
+
+        @pets.etag
+        @pets.arguments(Pet)
+        @pets.response(200, Pet)
+        def put(self, pet, id):
+            pets.check_etag({"name": "Rex"}, Pet)
+            return pet
+
+        def delete(self, id):
+            flask_smorest.abort(409, message="Remove the </collar> first.")
+
+    api.register_blueprint(pets)
+    client = connect(app, api)
+    listed = schemas(client)
+    assert listed.keys() == {"pets_list", "adopt", "pets_get", "pets_update", "pets_delete"}
+    assert listed["pets_update"]["properties"].keys() == {"id", "name", "ownedBy", "etag"}
+    found = client.call("pets_list", ids=[1, 2], tags=["a", "b"], page=1)
+    assert found.value == {"ids": [1, 2], "tags": ["a", "b"]}
+    assert 'X-Pagination: {"total": 7' in found.text
+    assert client.call("adopt", name="Rex", photo=NOTE).value == ["Rex", "hello"]
+    etag = client.call("pets_get", id=1).text.partition("ETag: ")[2]
+    assert client.call("pets_update", id=1, name="Tom", etag=etag).value == {"name": "Tom"}
+    assert "412" in error(client.call("pets_update", id=1, name="Tom", etag='"old"'))
+    assert "header" in error(client.call("pets_update", id=1, name="Tom", etag="a\r\nb: c"))
+    assert "Missing data" in error(client.call("pets_update", id=1, etag=etag))
+    assert "Remove the </collar> first." in error(client.call("pets_delete", id=1))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_restx(app, caplog):
+    blueprint = Blueprint("api", __name__, url_prefix="/api")
+    api = flask_restx.Api(blueprint)
+    todos, files, query = api.namespace("todos"), api.parser(), api.parser()
+    base = api.model("Base", {"id": flask_restx.fields.Integer(readonly=True)})
+    todo = api.inherit("Todo", base, {"task": flask_restx.fields.String(required=True)})
+    files.add_argument("file", type=FileStorage, location="files")
+    query.add_argument("ids", type=int, action="split")
+
+    @todos.route("/")
+    class TodoList(flask_restx.Resource):
+        @todos.doc("all_todos")
+        @todos.expect(query)
+        def get(self):
+            return echo()
+
+        @todos.expect(todo)
+        def post(self):
+            """Add a task."""
+            return echo()
+
+        @todos.expect(files)
+        def put(self):
+            return echo()
+
+        @todos.hide
+        def delete(self): ...
+
+    @todos.route("/broken")
+    class Broken(flask_restx.Resource):
+        @todos.expect(flask_restx.Model("Unregistered", {}))
+        def post(self): ...
+
+    app.register_blueprint(blueprint)
+    client = connect(app, api)
+    listed = schemas(client)
+    assert listed.keys() == {"all_todos", "todo_create", "todo_update"}
+    assert listed["todo_create"]["properties"] == {"task": {"type": "string"}}
+    assert client.call("all_todos", ids=[1, 2]).value["query"] == "ids=1%2C2"
+    assert client.call("todo_create", task="a").value["json"] == {"task": "a"}
+    assert client.call("todo_update", file=NOTE).value["files"] == {"file": ["note.txt", "hello"]}
+    [warning] = caplog.messages
+    assert "POST /api/todos/broken is left out" in warning
+    assert "Unregistered" in warning
+
+
+def add_blueprints(app):
+    for name in ("orders", "invoices"):
+        blueprint = Blueprint(name, __name__, url_prefix=f"/v1/{name}")
+        for rule, view, method in (
+            ("/", "index", "GET"),
+            ("/<int:id>", "delete", "DELETE"),
+            ("/<int:id>/archive", "archive", "POST"),
+        ):
+            function = lambda **_: echo()  # noqa: E731
+            function.__name__ = view
+            blueprint.add_url_rule(rule, view, function, methods=[method])
+        app.register_blueprint(blueprint)
+    app.add_url_rule("/tokens", "issue", lambda: "SECRET", methods=["POST"])
+    app.add_url_rule("/me", "change_password", lambda: "SECRET", methods=["POST"])
+
+
+ORDERS = {"orders_list", "orders_delete", "orders_archive"}
+INVOICES = {"invoices_list", "invoices_delete", "invoices_archive"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ORDERS | INVOICES),
+        ({"include": ["*"]}, ORDERS | INVOICES),
+        ({"include": ["orders"]}, ORDERS),
+        ({"include": "/v1/inv*", "exclude": ["*_delete", "POST *"]}, {"invoices_list"}),
+        ({"exclude": ["invoices.*"], "methods": ["get"], "prefix": "a"}, {"a_orders_list"}),
+        ({"include": ["orders", "/tokens"]}, ORDERS | {"issue"}),
+        ({"include": ["*password*"]}, {"change_password"}),
+    ],
+)
+def test_choosing_routes(app, options, expected):
+    add_blueprints(app)
+    assert schemas(connect(app, app, **options)).keys() == expected
+
+
+def test_a_view_that_was_exposed_by_itself_is_not_exposed_again(app):
+    add_blueprints(app)
+    server = Server("shop")
+    expose(app, server, "orders.delete", name="drop", fixed={"id": 1})
+    expose(app, server, app.blueprints["orders"])
+    mount(app, server, "/mcp", auth=None)
+    assert schemas(Client(app.test_client())).keys() == {"drop", "archive", "orders_list"}
+
+
+@pytest.mark.parametrize(
+    ("view", "options", "message"),
+    [
+        ("orders", {"body": Pet}, "body= is for one view"),
+        ("orders.index", {"include": ["*"]}, "routes of a whole API"),
+        (Blueprint("stray", __name__), {}, "none of its routes is in the app"),
+    ],
+)
+def test_mistakes(app, view, options, message):
+    add_blueprints(app)
+    with pytest.raises(ConfigurationError, match=message):
+        connect(app, view, **options)
+
+
+def test_a_plain_view_gets_what_it_is_sent_but_never_another_tenant(app):
+    app.add_url_rule("/orders", "orders", lambda: echo(), methods=["GET", "POST"])
+    client = connect(app, app, path="/<tenant>/mcp", at="/acme/mcp")
+    assert client.call("orders_list", page=2).value["query"] == "page=2"
+    assert client.call("orders_create", body={"a": 1}).value["json"] == {"a": 1}
+    for name in ("tenant", "tenant[]"):
+        assert "cannot be chosen" in error(client.call("orders_list", {name: "other"}))
+    assert "cannot be chosen" in error(client.call("orders_create", body={"tenant": "other"}))
+
+
+def test_generated_names_fit_and_stay_apart(app):
+    for number, name in enumerate(("a" * 74, "a" * 75, "größe", "注文")):
+        app.add_url_rule(f"/{number}", name, lambda number=number: [number])
+    client = connect(app, *(f"/{number}" for number in range(4)))
+    listed = list(schemas(client))
+    assert all(len(name) <= 64 and name.isascii() for name in listed)
+    assert [client.call(name).value for name in listed] == [[0], [1], [2], [3]]
+
+
+def test_marshmallow_as_an_option_and_in_webargs(app):
+    app.add_url_rule("/a", "given", lambda: echo(), methods=["POST"])
+
+    @app.get("/b")
+    @use_args(Query(), location="query")
+    def declared(query):
+        return query
+
+    server = Server("shop")
+    expose(app, server, "given", body=Pet, query=Query())
+    expose(app, server, "given", name="many", body=Pet(many=True))
+    expose(app, server, declared)
+    mount(app, server, "/mcp", auth=None)
+    client = Client(app.test_client())
+    assert schemas(client)["given"]["required"] == ["name"]
+    sent = client.call("given", name="Rex", ownedBy={"name": "Ada"}, ids=[1, 2]).value
+    assert (sent["query"], sent["json"]["ownedBy"]) == ("ids=1%2C2", {"name": "Ada"})
+    assert client.call("many", body=[{"name": "a"}]).value["json"] == [{"name": "a"}]
+    assert client.call("declared", ids=[1, 2]).value == {"ids": [1, 2]}
+
+
+def test_input_schema_overrides(app):
+    app.add_url_rule("/a/<int:id>", "save", lambda id: echo(), methods=["POST"])
+    own = {"properties": {"size": {"type": "integer", "maximum": 9}}, "required": ["size"]}
+    client = connect(app, "save", body=Pet, input_schema=own)
+    assert schemas(client)["save"]["required"] == ["id", "size"]
+    assert client.call("save", id=1, size=2).value["json"] == {"size": 2}
+    assert "maximum" in error(client.call("save", id=1, size=10))
+    assert "- name: Unknown argument" in error(client.call("save", id=1, size=1, name="a"))
+
+
+def test_an_upload_in_a_users_own_model(app):
+    class Letter(BaseModel):
+        file: Upload
+        copies: int = 2
+
+    app.add_url_rule("/a", "send", lambda: echo(), methods=["POST"])
+    client = connect(app, "send", form=Letter)
+    sent = client.call("send", file={"name": '/etc/"x"\r\n.txt', "text": "a"}).value
+    assert (sent["form"], sent["files"]) == ({"copies": "2"}, {"file": ['"x".txt', "a"]})
+    assert "not base64" in error(client.call("send", file={"name": "a", "base64": "!"}))
+
+
+def test_a_download_keeps_its_name_and_type(app):
+    app.get("/a")(lambda: send_file(io.BytesIO(b"\xff"), None, True, "Größe.pdf"))
+    [block] = connect(app, "/a", name="get").call("get").content
+    assert block["resource"] == {
+        "uri": "file:///Gr%C3%B6%C3%9Fe.pdf",
+        "mimeType": "application/pdf",
+        "blob": "/w==",
+    }
+
+
+class ProfileForm(FlaskForm):
+    name = wtforms.StringField(validators=[wtforms.validators.Length(max=9)])
+    about = wtforms.TextAreaField()
+    public = wtforms.BooleanField()
+    plan = wtforms.SelectField(choices=["free", "paid"])
+    submit = wtforms.SubmitField()
+
+
+PAGE = """{{ get_flashed_messages() }}<form><input name=q></form>
+<form>{% for field in form %}{{ field }}
+{% for each in field.errors %}<div class="invalid-feedback">{{ each }}</div>{% endfor %}
+{% endfor %}</form>"""
+
+
+def test_a_form_keeps_its_values_and_flashes_go_to_the_model(app):
+    CSRFProtect(app)
+    saved = {"name": "Ada", "about": "\n<b>Hi</b>", "public": True, "plan": "paid"}
+
+    @app.route("/profile", methods=["GET", "POST"])
+    def edit_profile():
+        form = ProfileForm(data=saved)
+        if not form.validate_on_submit():
+            return render_template_string(PAGE, form=form)
+        if form.name.data == "taken":
+            flash("That name is taken.", "danger")
+        else:
+            saved.update({key: form.data[key] for key in saved})
+            flash("Saved.")
+        return redirect("/")
+
+    app.add_url_rule("/greet", "greet", lambda: flash("Yours.") or "")
+    app.add_url_rule("/next", "next", lambda: get_flashed_messages())
+    server, browser, before = Server("shop"), app.test_client(), dict(saved)
+    mount(app, server, "/mcp", auth=None)
+    expose(app, server, app)
+    client = Client(browser)
+    assert schemas(client).keys() == {"profile_get", "profile_edit", "greet", "next"}
+    browser.get("/greet")
+    assert list(schemas(client)["profile_edit"]["properties"]) == list(saved)
+    assert client.call("profile_edit", name="Bo").value == "Message: Saved."
+    assert saved == before | {"name": "Bo"}
+    client.call("profile_edit", public=False)
+    assert saved == before | {"name": "Bo", "public": False}
+    assert "Danger: That name is taken." in error(client.call("profile_edit", name="taken"))
+    assert "longer than 9" in error(client.call("profile_edit", name="a" * 10))
+    assert browser.get("/next").json == ["Yours."]
+
+
+def test_a_form_that_is_declared_nowhere_is_filled_in_as_by_a_browser(app):
+    page = """<form action=/search><input name=q value=no></form><form method=post>
+    <input name=a value="x &amp; y"><input type=hidden name=b value=1><input name=c disabled>
+    <input type=radio name=d value=no><input type=radio name=d value=yes checked>
+    <input type=checkbox name=e><input type=checkbox name=f value=F><button name=drop>Drop</button>
+    <select name=g><option> first <option>second</select><select name=h multiple><option>no</select>
+    <select name=i multiple><option value=1 selected><option value=2 selected></select></form>"""
+
+    @app.route("/edit", methods=["GET", "POST"])
+    def note():
+        return request.form.to_dict(flat=False) if request.form.get("b") == "2" else page
+
+    client = connect(app, app, methods=["POST"])
+    assert client.call("note_create", body={"b": 2, "f": True, "a": None}).value == {
+        "a": ["x & y"],
+        "b": ["2"],
+        "d": ["yes"],
+        "f": ["F"],
+        "g": ["first"],
+        "i": ["1", "2"],
+    }
+    assert "did not accept" in error(client.call("note_create", body={"b": 3}))
+
+
+def test_an_apis_message_survives(app):
+    app.add_url_rule("/<int:code>", "fail", lambda code: ({"error": "<id> is </bad>"}, code))
+    client = connect(app, "fail")
+    assert error(client.call("fail", code=400)) == "<id> is </bad>"
+    assert error(client.call("fail", code=503)) == "503 Service Unavailable: <id> is </bad>"
+
+
+def as_csv(rows):
+    out = io.StringIO()
+    csv.writer(out).writerows([rows[0].keys(), *(row.values() for row in rows)])
+    return out.getvalue()
+
+
+def from_csv(text):
+    return [row | {"id": int(row["id"])} for row in csv.DictReader(io.StringIO(text))]
+
+
+@pytest.mark.parametrize(
+    ("respond", "read"),
+    [
+        (lambda: ROWS, json.loads),
+        (lambda: {"tags": [1], "page": {"rows": ROWS}}, lambda it: json.loads(it)["page"]["rows"]),
+        (
+            lambda: ("".join(json.dumps(row) + "\n" for row in ROWS), NDJSON),
+            lambda text: [json.loads(line) for line in text.splitlines()],
+        ),
+        (lambda: (as_csv(ROWS), {"Content-Type": "text/csv"}), from_csv),
+    ],
+    ids=["list", "nested", "ndjson", "csv"],
+)
+def test_a_large_response_is_cut_at_a_row_and_the_rest_can_be_had(app, respond, read):
+    app.add_url_rule("/rows", "rows", respond)
+    client, rows, arguments, calls = connect(app, "/rows", name="rows", max_size=200), [], {}, 0
+    while arguments is not None:
+        part, *note = (block["text"] for block in client.call("rows", arguments).content)
+        assert len(part) <= 200
+        rows, calls = rows + read(part), calls + 1
+        arguments = {"skip_rows": int(note[0].rpartition("=")[2][:-1])} if note else None
+    assert rows == ROWS
+    assert calls > 2
+
+
+def test_what_cannot_be_cut_or_fetched_again(app):
+    app.add_url_rule("/one", "one", lambda: [{"text": "a" * 300}])
+    app.add_url_rule("/made", "made", lambda: ROWS, methods=["POST"])
+    client = connect(app, "one", "made", max_size=200)
+    assert "limit of 200 bytes" in error(client.call("one"))
+    made = client.call("made")
+    assert "do not repeat it" in made.raw["structuredContent"]["_truncated"]
