@@ -1,5 +1,6 @@
 """Turn a tool's arguments into a request to a view, and its response into a result."""
 
+from mcp_asgi.expose.inspection import enclosed, has_base, layers, query_names, used_by
 from mcp_asgi.expose.models import Guess, is_wtform
 from mcp_asgi.expose.openapi import FILE, FORM, JSON, MULTIPART, as_json, standalone
 from mcp_asgi.expose.operation import (
@@ -10,12 +11,8 @@ from mcp_asgi.expose.operation import (
     Subject,
     View,
     doc_of,
-    enclosed,
-    has_base,
     is_view,
-    layers,
     name_of,
-    used_by,
 )
 from mcp_asgi.expose.options import ExposeOptions, check
 from mcp_asgi.expose.registration import register
@@ -52,6 +49,7 @@ __all__ = [
     "is_wtform",
     "layers",
     "name_of",
+    "query_names",
     "register",
     "standalone",
     "used_by",

@@ -53,6 +53,9 @@ class Fields:
         found = self.described = _described(operation, options, in_bulk)
         is_guess = not operation.is_exact and (in_bulk or operation.openapi is not None)
         self.guessed: set[Place] = {"query", "body"} if is_guess else set()
+        if is_guess:
+            read = {name: {"type": "string"} for name in operation.reads_query}
+            found.query["properties"] = read | found.query.get("properties", {})
         self._take_models(options)
         for name, segment in operation.segments.items():
             # A converter knows better than a description that only says "string".

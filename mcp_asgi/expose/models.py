@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_asgi.expose import openapi
-from mcp_asgi.expose.operation import has_base
+from mcp_asgi.expose.inspection import has_base
 from mcp_asgi.protocol.jsonrpc import Json
 
 

@@ -96,9 +96,9 @@ def _choices(operation: Operation, has_other_methods: bool) -> Iterator[str]:
         yield "_".join(own)
         yield "_".join([*[word for word in resource if word not in own][-1:], *own])
     else:
-        yield "_".join([*(nouns or resource[-1:] or ["root"]), action])
+        yield "_".join([*(nouns or resource[-1:] or ["site"]), action])
     for place in (resource, [word for word in in_path if word not in ("api", action)]):
-        name = "_".join([*(place or ["root"]), action])
+        name = "_".join([*(place or ["site"]), action])
         yield name
     if operation.segments:
         yield f"{name}_by_{'_and_'.join(operation.segments)}"

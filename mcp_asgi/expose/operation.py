@@ -2,8 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,6 +85,7 @@ class Operation:
     is_exact: bool = False  # Whether the framework holds requests to their description.
     keeps_to_schema: bool = False  # Whether it does so with responses.
     declared: Json = field(default_factory=dict)  # The `form=` or `query=` that the view names.
+    reads_query: Sequence[str] = ()  # The parameters that its code looks up.
     body_type: str | None = None  # The media type that a view with no description seems to read.
     creates: bool = False  # Its form is known to start empty.
     edits: bool = False  # Its form is known to start with an object's values.
@@ -114,32 +114,3 @@ def doc_of(*candidates: Any) -> str | None:
         if package not in _FRAMEWORKS and each is not None and each.__doc__:
             return inspect.cleandoc(each.__doc__)
     return None
-
-
-def layers(function: Any) -> Iterator[Any]:
-    """Yield a function, and each one that its decorators wrap."""
-    while function is not None:
-        yield function
-        function = getattr(function, "__wrapped__", None)
-
-
-def enclosed(function: Any, name: str) -> Iterator[Any]:
-    """Yield what a function's decorators hold under a name. Frameworks keep arguments so."""
-    for each in filter(inspect.isfunction, layers(function)):
-        if name in (names := each.__code__.co_freevars):
-            with suppress(ValueError):  # The variable was never set.
-                yield each.__closure__[names.index(name)].cell_contents  # type: ignore[index]
-
-
-def used_by(function: Any) -> dict[str, Any]:
-    """The attributes and globals that a function's code names, with the value of each global."""
-    inner = inspect.unwrap(function)
-    if not hasattr(inner, "__code__"):
-        return {}
-    return {name: inner.__globals__.get(name) for name in inner.__code__.co_names}
-
-
-def has_base(value: Any, package: str, *names: str) -> bool:
-    """Like `issubclass` or `isinstance`, for the classes of a package that may not be installed."""
-    cls = value if issubclass(type(value), type) else type(value)  # This evaluates no lazy object.
-    return any(b.__name__ in names and b.__module__.split(".")[0] == package for b in cls.__mro__)

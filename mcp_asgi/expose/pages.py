@@ -83,6 +83,7 @@ class Page(HTMLParser):
             values.append(given.get("value", "on"))
 
     def _start_option(self, given: dict[str, str]) -> None:
+        self.handle_endtag("option")  # The one before may have no end tag.
         if self._select is not None:
             target = self._select[0] if "selected" in given else self._options
             target.append(given.get("value", ""))

@@ -59,6 +59,9 @@ class PersonViewSet(viewsets.ModelViewSet):
     filterset_class, search_fields, ordering_fields = PersonFilter, ("^username",), ("id",)
     pagination_class = pagination.LimitOffsetPagination
 
+    def get_queryset(self):
+        return super().get_queryset().exclude(username=self.request.query_params.get("but", ""))
+
     def get_permissions(self):
         is_read = self.action in ("list", "retrieve")
         return [permissions.IsAuthenticated() if is_read else permissions.IsAdminUser()]
@@ -207,6 +210,8 @@ def rename(request, pk):
     if form.is_valid():
         form.save()
         return redirect("/")
+    if form.errors:
+        Group.objects.create(name="half done")
     return render(request, "form", {"form": form})
 
 

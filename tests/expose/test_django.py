@@ -88,6 +88,11 @@ def test_a_viewset(visit, name):
     assert "No Group matches" in failure(wire, "group_retrieve", pk=made["id"])
 
 
+def test_a_single_view_is_hidden_only_from_a_user_who_is_logged_in(visit):
+    assert "group_archive" in tools(visit())  # Calling it asks the client to log in.
+    assert "group_archive" not in tools(visit("ada"))
+
+
 def test_only_the_chosen_actions(visit):
     listed = tools(visit())
     teams = {name for name in listed if name.startswith("team")}

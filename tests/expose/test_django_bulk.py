@@ -89,7 +89,7 @@ def test_filters_search_ordering_and_paging(visit, name):
     listed = tools(wire)
     properties = listed[f"{name}_list"]["inputSchema"]["properties"]
     assert properties.keys() == {
-        *("limit", "offset", "search", "ordering"),
+        *("limit", "offset", "search", "ordering", "but"),
         *("names", "is_staff", "joined_after", "joined_before"),
     }
     assert properties["search"]["description"] == "In username."
@@ -100,7 +100,7 @@ def test_filters_search_ordering_and_paging(visit, name):
 
     assert found(names=["ada", "bob"], ordering="-id") == ["bob", "ada"]
     assert found(is_staff=True, joined_after="2000-01-01") == ["ada"]
-    assert found(search="bo") == ["bob"]
+    assert found(search="bo") == found(names=["ada", "bob"], but="ada") == ["bob"]
     assert listed[f"{name}_archive"]["inputSchema"]["required"] == ["pk"]
     assert wire.value(f"{name}_archive", pk=1) == "Archived."
 
@@ -178,6 +178,12 @@ def test_an_edit_keeps_the_fields_that_were_not_given(visit, person, tool):
     problem = failure(wire, tool, **at, username="ada")
     assert "username" in problem
     assert "already exists" in problem
+
+
+def test_a_form_that_is_shown_again_rolls_back(visit):
+    wire = visit("ada")
+    assert "- username: A user with" in failure(wire, "rename_submit", pk=2, username="ada")
+    assert wire.value("group_create", name="half done") == "Done."
 
 
 def test_an_edit_is_refused_if_it_would_blank_a_field(visit, person):

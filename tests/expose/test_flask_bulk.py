@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import random
+import re
 
 import flask_restx
 import flask_smorest
@@ -249,6 +251,33 @@ def test_a_plain_view_gets_what_it_is_sent_but_never_another_tenant(app):
     for name in ("tenant", "tenant[]"):
         assert "cannot be chosen" in error(client.call("orders_list", {name: "other"}))
     assert "cannot be chosen" in error(client.call("orders_create", body={"tenant": "other"}))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_api_gets_names_that_fit_and_never_collide(app, seed):
+    pick = random.Random(seed).choice
+    parts = ["orders", "order", "v1", "api", "delete", "<id>", "ü", "注", "a.b", "x" * 40, "list"]
+    routes = {
+        ("/" + "/".join(dict.fromkeys(pick(parts) for _ in range(3))), pick(["GET", "DELETE"]))
+        for _ in range(150)
+    }
+    for number, (rule, method) in enumerate(sorted(routes)):
+        view = lambda **_: ""  # noqa: E731
+        view.__name__ = pick(["delete", "index", "orders_list", "order", "größe"])
+        app.add_url_rule(rule, str(number), view, methods=[method])
+    names = schemas(connect(app, app))
+    assert len(names) == len(routes)
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) and name != "delete" for name in names)
+
+
+def test_the_parameters_that_a_plain_view_looks_up_are_listed(app):
+    @app.get("/orders")
+    def orders():
+        return [request.args.get("page", 1, type=int), request.args["q"], request.headers.get("A")]
+
+    client = connect(app, app)
+    assert list(schemas(client)["orders"]["properties"]) == ["page", "q"]
+    assert client.call("orders", page=2, q="a").value == [2, "a", None]
 
 
 def test_generated_names_fit_and_stay_apart(app):

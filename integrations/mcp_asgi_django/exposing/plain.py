@@ -27,6 +27,7 @@ from mcp_asgi.expose import (
     enclosed,
     has_base,
     name_of,
+    query_names,
     used_by,
 )
 from mcp_asgi.host import Json, is_logged_in
@@ -56,6 +57,7 @@ def operations(base: Operation, pattern: Any) -> Iterator[Operation]:
             handler = getattr(cls, method.lower(), None)
             operation = replace(base, method=method, description=doc_of(handler, cls or callback))
             operation.refusals = _refusals(callback, view, method, base.path)
+            operation.reads_query = query_names(handler or callback, *queryset_code(cls, method))
             _read_code(operation, callback, used_by(handler or callback))
             if view is not None:
                 _read_class(operation, view)
@@ -103,6 +105,11 @@ def _read_class(operation: Operation, view: Any) -> None:
             operation.openapi = lambda _: ({"parameters": [_PAGE | {"name": view.page_kwarg}]}, {})
     if isinstance(view, ProcessFormView | BaseDeleteView):
         operation.in_bulk &= operation.method == "POST"  # Its page is only the empty form.
+
+
+def queryset_code(cls: Any, method: str) -> list[Any]:
+    """A list is often filtered by hand, in `get_queryset`."""
+    return [cls.get_queryset] if method == "GET" and hasattr(cls, "get_queryset") else []
 
 
 def subject_of(view: Any) -> Subject | None:

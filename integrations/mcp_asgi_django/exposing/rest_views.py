@@ -8,9 +8,9 @@ from typing import Any
 from rest_framework.permissions import AllowAny
 from rest_framework.views import APIView
 
-from mcp_asgi.expose import METHODS, Operation, doc_of, name_of
+from mcp_asgi.expose import METHODS, Operation, doc_of, enclosed, name_of, query_names
 from mcp_asgi_django.exposing import rest_auth, rest_schemas
-from mcp_asgi_django.exposing.plain import subject_of
+from mcp_asgi_django.exposing.plain import queryset_code, subject_of
 
 
 def operations(base: Operation, pattern: Any) -> Iterator[Operation]:
@@ -33,9 +33,12 @@ def operations(base: Operation, pattern: Any) -> Iterator[Operation]:
             continue
         name = name_of(cls) + (f"_{action}" if action else "")
         operation = replace(base, name=name, method=method, action=action)
+        filtering = [] if getattr(view, "detail", False) else queryset_code(cls, method)
+        function = next(enclosed(handler, "func"), handler)  # What `api_view` was given.
+        operation.reads_query = query_names(function, *filtering)
         if not _is_public(view):
             operation.refusals = [partial(rest_auth.refuses, callback, method, base.path)]
-        described = rest_schemas.Described(callback, operation, str(pattern.pattern), handler)
+        described = rest_schemas.Described(callback, operation, str(pattern.pattern), function)
         operation.openapi = described.openapi
         described.add_labels(operation)
         operation.description = operation.description or _description(handler, cls, action)

@@ -10,8 +10,6 @@ from urllib.parse import urlsplit
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
-from django.contrib.messages import constants
-from django.contrib.messages.storage.base import BaseStorage
 from django.core.exceptions import MiddlewareNotUsed
 from django.core.handlers.base import BaseHandler
 from django.core.handlers.wsgi import WSGIRequest
@@ -28,10 +26,11 @@ from django.urls import (
 )
 from django.utils import translation
 
-from mcp_asgi.expose import Message, SubRequest, WrongUser
+from mcp_asgi.expose import SubRequest, WrongUser
 from mcp_asgi.host import is_logged_in
 from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
 from mcp_asgi_django.exposing import forms, ninja
+from mcp_asgi_django.exposing.messages import ViewMessages
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
 # user and session the view shares, or it only adapts a response for a browser.
@@ -54,25 +53,6 @@ _DONE_OUTSIDE = {
 _TOKEN_USER = "mcp_asgi_token_user=1"
 
 
-class _Messages(BaseStorage):
-    """The view's messages are for the model. The user's own stay where they are, unread."""
-
-    def __init__(self, sub: SubRequest) -> None:
-        super().__init__(None)  # type: ignore[arg-type]
-        self._kept = sub.response.messages
-
-    def add(self, level: int, message: object, extra_tags: Any = "") -> None:
-        reached = (tag for at, tag in reversed(constants.DEFAULT_TAGS.items()) if int(level) >= at)
-        if message and int(level) >= constants.INFO:
-            self._kept.append(Message(next(reached), forms.plain_text(message)))
-
-    def _get(self, *args: Any, **kwargs: Any) -> tuple[list[Any], bool]:
-        return [], True
-
-    def _store(self, *args: Any, **kwargs: Any) -> list[Any]:
-        return []
-
-
 class _ViewRequest(WSGIRequest):
     _dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for the token.
     mcp_chain: list[Any]
@@ -90,8 +70,8 @@ class _ViewRequest(WSGIRequest):
         pass
 
     @property
-    def _messages(self) -> _Messages:
-        return _Messages(self.mcp_sub)
+    def _messages(self) -> ViewMessages:
+        return ViewMessages(self.mcp_sub)
 
     @_messages.setter
     def _messages(self, _: object) -> None:
@@ -149,7 +129,7 @@ class _ViewHandler(BaseHandler):
                 stack.enter_context(transaction.atomic(alias))
             response = self._get_views_response(request)
             sub.response.start(response.status_code, response.items())
-            if aliases and not sub.is_success():
+            if aliases and not _is_success(sub, response):
                 sub.response.rolled_back = True
                 for alias in aliases:
                     transaction.set_rollback(True, alias)
@@ -170,6 +150,15 @@ class _ViewHandler(BaseHandler):
             elif request.method != "GET" and (errors := forms.errors_in(context)):
                 return JsonResponse(errors, status=400)  # The page is shown again, with a 200.
         return response
+
+
+def _is_success(sub: SubRequest, response: Any) -> bool:
+    """A page may show that its form has failed. It is read again, after the middleware."""
+    sub.response.body[:] = b"" if response.streaming else response.content
+    try:
+        return sub.is_success()
+    finally:
+        sub.response.body.clear()
 
 
 def _keep_user(request: Any) -> None:

@@ -26,6 +26,7 @@ from mcp_asgi.expose import (
     is_wtform,
     layers,
     name_of,
+    query_names,
     register,
     used_by,
 )
@@ -140,6 +141,7 @@ class _App(Site):
 
 def _read_code(operation: Operation, function: Any) -> None:
     """A plain view declares nothing, but the names in its code show what it reads."""
+    operation.reads_query = query_names(function)
     if operation.method != "GET":
         used = used_by(function)
         named = [each for each in used.values() if is_wtform(each)]

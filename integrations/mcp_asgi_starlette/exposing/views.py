@@ -27,6 +27,7 @@ from mcp_asgi.expose import (
     is_ours,
     is_view,
     name_of,
+    query_names,
     register,
     used_by,
 )
@@ -116,6 +117,7 @@ class _App(Site):
 def _describe(operation: Operation, handler: Any, endpoint: Any) -> None:
     function = handler or endpoint
     operation.description = doc_of(handler, endpoint)
+    operation.reads_query = query_names(function)
     operation.body_type = FORM if "form" in used_by(function) else JSON
     operation.refusals = [_lacks(tuple(each)) for each in enclosed(function, "scopes_list")]
 
