@@ -20,7 +20,7 @@ plugins:
 nav:
   - index.md
   - Start: [django.md, flask.md, starlette.md]
-  - Write: [tools.md, questions.md, views.md, gateway.md]
+  - Write: [tools.md, questions.md, views.md, apis.md, forms.md, gateway.md]
   - Protect: [auth.md, oauth.md, security.md]
   - Run: [transports.md, stdio.md, deployment.md, cli.md, testing.md, observability.md]
   - Extend: [extensions.md, adapters.md, principal.md]

@@ -91,6 +91,8 @@ def _registrations(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
             check()
         except ConfigurationError as error:
             yield checks.Error(str(error), obj=mount.path, id=id)
+    for mistake in server.left_out:
+        yield checks.Error(mistake, obj=mount.path, id="mcp.E003")
 
 
 def _shadowed(main: MountedUrl) -> Iterator[checks.CheckMessage]:

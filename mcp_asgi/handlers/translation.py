@@ -1,5 +1,6 @@
 """Turn what users' code raises into the error that the client may know of."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from mcp_asgi.handlers import foreign, porting
@@ -39,11 +40,21 @@ async def explain(caller: Caller, problem: BaseException, doing: str) -> McpErro
     return error
 
 
+class Visibility(ABC):
+    """Among an item's guards, one that only decides who sees it in a list."""
+
+    @abstractmethod
+    async def shows(self, call: Call) -> bool: ...
+
+
 async def passes(guards: Sequence[object], call: Call) -> bool:
     """Whether guards let the caller through. One that breaks is logged, and does not."""
     try:
         for guard in guards:
-            await call.caller.check(guard, call.job)
+            if not isinstance(guard, Visibility):
+                await call.caller.check(guard, call.job)
+            elif not await guard.shows(call):
+                return False
     except Exception as problem:
         await explain(call.caller, problem, "a guard")
         return False

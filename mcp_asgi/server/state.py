@@ -49,6 +49,7 @@ class ServerState(ServerSettings):
     serving: bool = False
     pending_checks: list[Callable[[], None]] = field(default_factory=list)
     deferred: list[Callable[[], None]] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # Mistakes that deferred work has skipped.
 
     # What extensions have added.
     has_extensions: bool = (
