@@ -49,6 +49,10 @@ class DjangoOpener(WsgiOpener):
         self._handler = _OpenerHandler()
         self._handler.load_middleware(is_async=False)
 
+    @property
+    def can_load_users(self) -> bool:
+        return self.load_user is not None or apps.is_installed("django.contrib.auth")
+
     def call_app(self, opened: OpenedRequest[Any]) -> HostResponse:
         prefix = settings.FORCE_SCRIPT_NAME or ""
         environ = opened.environ(_default_host(), prefix) | {failures.HANDLER: self._handler}
@@ -104,7 +108,7 @@ class _PrincipalRequest(WSGIRequest):
     def principals_user(self) -> Any:
         """Middleware sees a user who is gone as anonymous. The view then refuses to run."""
         user = None
-        if (user_id := self.opened.principal.user_id) is not None:
+        if (user_id := self.opened.host_user_id) is not None:
             with suppress(ObjectDoesNotExist, ValidationError, ValueError):
                 user = (self.opened.load_user or load_by_key)(user_id)
             user = self.opened.check_user(user)
@@ -172,12 +176,12 @@ def _view(
     request: _PrincipalRequest, endpoint: Endpoint | None, path_params: dict[str, Any]
 ) -> HttpResponse:
     opened, user = request.opened, request.principals_user
-    if opened.refusal is not None:
-        return HttpResponse(status=opened.refusal.status)
     request.allow_login()
     caller = DjangoCaller(request, path_params)
-    if user is not None:
-        caller.log_in(user)
+    if opened.refusal is None:
+        run_blocking(opened.log_in(caller, endpoint, user))
+    if opened.refusal is not None:
+        return HttpResponse(status=opened.refusal.status)
     if opened.transaction:
         opened.work = partial(_atomically, opened.work)
     run_blocking(opened.run_work(caller, endpoint))

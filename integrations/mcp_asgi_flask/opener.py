@@ -46,10 +46,6 @@ class FlaskOpener(WsgiOpener):
             raise ConfigurationError(
                 "Flask opens a request only at a mount. The app and the principal need one."
             )
-        if opened.principal.user_id is not None and not self.can_load_users:
-            raise ConfigurationError(
-                "Loading a principal's user needs Flask-Login, Flask-JWT-Extended or load_user=."
-            )
         environ = opened.environ(_default_host(self._app), self._app.config["APPLICATION_ROOT"])
         environ[_VIEW] = OpenedView(self._app, opened)
         body, status, headers = run_wsgi_app(self._app, environ, buffered=True)
@@ -87,20 +83,22 @@ class OpenedView:
             self._opened.refuse(404, f"The app has no MCP endpoint at {self._opened.path}.")
             abort(404)
         self._caller, self._endpoint = FlaskCaller(self._app, request), endpoint
-        if (user_id := self._opened.principal.user_id) is None:
-            return
-        if _uses_jwt(self._app):
-            _add_access_token(self._app, request, user_id)
-        if self._loader is not None:
+        opened = self._opened
+        if opened.host_user_id is not None and _uses_jwt(self._app):
+            _add_access_token(self._app, request, opened.host_user_id)
+        if opened.host_user_id is None:
+            run_blocking(opened.log_in(self._caller, endpoint))
+        elif self._loader is not None:
             # The user is loaded on first use, by when a hook has chosen the tenant's database.
-            self._caller.log_in(LocalProxy(self._require_user))
+            run_blocking(opened.log_in(self._caller, endpoint, LocalProxy(self._require_user)))
+        if opened.refusal is not None:
+            abort(opened.refusal.status)
 
     def __call__(self) -> Response:
         caller = self._caller
-        if self._opened.principal.user_id is not None:
-            user = self._require_user()
-            if self._loader is not None:
-                caller.log_in(user)  # Again, as a hook may have reset `g.user` from the session.
+        user = caller.given_user if self._opened.host_user_id is None else self._require_user()
+        if caller.given_user is not None:
+            caller.log_in(user)  # Again, as a hook may have reset `g.user` from the session.
         run_blocking(self._opened.run_work(caller, self._endpoint))
         if caller.failure is not None:
             return fail_view(caller, caller.failure)

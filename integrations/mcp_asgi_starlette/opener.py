@@ -1,7 +1,9 @@
 """Open a request for a principal, through the app's middleware."""
 
 import asyncio
+import threading
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from contextvars import Context
 from typing import Any
 from urllib.parse import quote
@@ -14,7 +16,6 @@ from mcp_asgi import ConfigurationError
 from mcp_asgi.host import (
     Endpoint,
     HostResponse,
-    Job,
     OpenedRequest,
     RequestOpener,
     Scope,
@@ -22,7 +23,7 @@ from mcp_asgi.host import (
     decoded,
 )
 from mcp_asgi_starlette.caller import StarletteCaller
-from mcp_asgi_starlette.wrapper import install
+from mcp_asgi_starlette.wrapper import LIFESPAN_STATES, install
 
 
 class StarletteOpener(RequestOpener):
@@ -30,7 +31,8 @@ class StarletteOpener(RequestOpener):
 
     Args:
         load_user: A `def` or `async def` function from a principal's `user_id` to the user.
-        state: What the app's lifespan has yielded, for `request.state`.
+        state: What the app's lifespan has yielded, for `request.state`. Where the app is being
+            served, that is known already.
     """
 
     def __init__(
@@ -43,13 +45,24 @@ class StarletteOpener(RequestOpener):
         install(app)
         self._app = app
         self.load_user = load_user
-        self._state = state or {}
+        self._state = state
+        self._lifespan = AsyncExitStack()
+        self._starting = threading.Lock()
+
+    def _send_from_thread(self, opened: OpenedRequest[Any]) -> None:
+        with self._starting:
+            if self._state is None and self.server_loop is None:
+                asyncio.run_coroutine_threadsafe(self._start_app(), self.loop()).result()
+        super()._send_from_thread(opened)
+
+    async def _start_app(self) -> None:
+        """A job worker has no web server to run the lifespan, which opens what handlers use."""
+        lifespan = self._app.router.lifespan_context(self._app)
+        self._state = await self._lifespan.enter_async_context(lifespan) or {}
 
     async def send(self, opened: OpenedRequest[Any]) -> None:
         if opened.principal.mount is None:
             raise ConfigurationError("Starlette opens a request only for a principal with a mount.")
-        if opened.principal.user_id is not None and self.load_user is None:
-            raise ConfigurationError("Pass load_user=, a function from a user's id to the user.")
         # As under a server, the request starts with empty context variables.
         await asyncio.create_task(self._call_app(opened), context=Context())
 
@@ -78,7 +91,7 @@ class StarletteOpener(RequestOpener):
             "query_string": b"",
             "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
             "client": ("127.0.0.1", 0),
-            "state": dict(self._state),
+            "state": dict(self._state or LIFESPAN_STATES.get(self._app, {})),
         }
 
 
@@ -102,14 +115,11 @@ class _Client:
             self.response.body += message.get("body", b"")
 
 
-async def log_in(opened: OpenedRequest[Any], caller: StarletteCaller) -> None:
+async def log_in(opened: OpenedRequest[Any], caller: StarletteCaller, endpoint: Endpoint) -> None:
     """Load the principal's user, now that middleware has chosen the tenant's database."""
-    user_id = opened.principal.user_id
-    if user_id is not None and opened.load_user is not None:
-        user = opened.check_user(await Job(caller).run(opened.load_user, user_id))
-        if user is None:
-            raise HTTPException(401)
-        caller.log_in(user)
+    await opened.log_in(caller, endpoint)
+    if opened.refusal is not None:
+        raise HTTPException(opened.refusal.status)
 
 
 async def run_view(

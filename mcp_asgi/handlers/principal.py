@@ -1,11 +1,13 @@
 """Who calls and where, as plain data that can be stored and outlive the request."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
 import msgspec
 
 from mcp_asgi.handlers.caller import Caller, is_logged_in
+from mcp_asgi.handlers.token import Token
 
 FORMAT_VERSION = 1
 
@@ -23,6 +25,7 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
         mount: The endpoint's path with its parameters filled in, such as "/t/acme/mcp". It is
             None for a server that is not mounted.
         path_params: Those parameters, as text.
+        token: What the caller's access token said, but not the token itself.
     """
 
     user_id: str | None = None
@@ -32,6 +35,7 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
     host: str | None = None
     mount: str | None = None
     path_params: Mapping[str, str] = {}
+    token: Token | None = None
 
     @classmethod
     def of(cls, caller: Caller) -> Self:
@@ -45,11 +49,14 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
             host=caller.host_name,
             mount=caller.mount_path,
             path_params={name: str(value) for name, value in caller.path_params.items()},
+            token=caller.token and _storable(caller.token),
         )
 
     def to_json(self) -> str:
         """Return the text to store. Later releases will be able to read it."""
         fields = msgspec.structs.asdict(self) | {"path_params": dict(self.path_params)}
+        if self.token is None:
+            del fields["token"]
         return msgspec.json.encode({"version": FORMAT_VERSION} | fields, order="sorted").decode()
 
     @classmethod
@@ -59,12 +66,31 @@ class Principal(msgspec.Struct, frozen=True, kw_only=True):
             fields = msgspec.json.decode(text, type=dict[str, Any])
             if (version := fields.get("version")) != FORMAT_VERSION:
                 raise ValueError(f"it has version {version!r}, and not {FORMAT_VERSION}")
-            if missing := set(cls.__struct_fields__) - fields.keys():
+            if missing := set(cls.__struct_fields__) - {"token", *fields}:
                 # A record that has lost its user must not be read as an anonymous caller's.
                 raise ValueError(f"it lacks {', '.join(sorted(missing))}")
             return msgspec.convert(fields, cls)
         except (msgspec.DecodeError, ValueError) as error:
             raise ValueError(f"Cannot read this principal: {error}.") from error
+
+
+def _storable(token: Token) -> Token:
+    """A verifier may put objects among the claims, such as the token's own row. Those stay out."""
+    return dataclasses.replace(
+        token,
+        subject=str(token.subject),
+        audience=token.audience if isinstance(token.audience, str) else list(token.audience),
+        scopes=token.scopes if isinstance(token.scopes, str) else list(token.scopes),
+        claims={name: value for name, value in token.claims.items() if _is_json(value)},
+    )
+
+
+def _is_json(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(each) for key, each in value.items())
+    if isinstance(value, list):
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def describe_user(user: Any) -> tuple[str | None, str | None]:

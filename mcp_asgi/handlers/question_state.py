@@ -66,8 +66,15 @@ class QuestionState:
         if not self._call.resumed and not await claim(self._call, signer.get_signature(signed)):
             message = "This requestState has been used already. The call may have completed."
             raise McpError(INVALID_PARAMS, message)
-        state = self._state = msgspec.json.decode(base64_decode(signed), type=_State)
-        given = self._call.params.input_responses or {}
+        self.load(base64_decode(signed), self._call.params.input_responses or {})
+
+    def dump(self) -> str:
+        """The state as JSON with no signature, for a place that the client cannot write to."""
+        return msgspec.json.encode(self._state).decode()
+
+    def load(self, dumped: str | bytes, given: dict[str, Json]) -> None:
+        """Take up an earlier state, and the answers to its last round of questions."""
+        state = self._state = msgspec.json.decode(dumped, type=_State)
         state.answers |= {digest: given[key] for key, digest in state.asked.items() if key in given}
         state.asked = {}
 

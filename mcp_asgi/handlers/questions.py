@@ -247,6 +247,20 @@ class AskRoots(Question):
         return _converted(answer.get("roots"), list[Root])
 
 
+def missing_capabilities(question: Json, capabilities: Json) -> Json | None:
+    """Return the capabilities that a question needs, if the client lacks them."""
+    params = question.get("params") or {}
+    match question.get("method"):
+        case Ask.method:
+            return Ask("", url=params.get("url")).missing(capabilities)
+        case AskModel.method:
+            tools = {key: params[key] for key in ("tools", "toolChoice") if key in params}
+            return AskModel("", **tools).missing(capabilities)
+        case AskRoots.method:
+            return AskRoots().missing(capabilities)
+    return {"experimental": {}}
+
+
 def for_sessions(request: Json, version: str, id: str) -> Json:
     """Return a question's parameters as a client from before 2026 expects them."""
     params: Json = request.get("params") or {}

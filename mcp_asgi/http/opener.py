@@ -5,6 +5,7 @@ no network. It carries an `OpenedRequest` in its environ or scope. A client can 
 there, so nothing that comes over the network can pass for one.
 """
 
+import asyncio
 import io
 import sys
 from abc import ABC, abstractmethod
@@ -17,12 +18,14 @@ from mcp_asgi.handlers.caller import Caller, is_active, readable
 from mcp_asgi.handlers.failures import Failure
 from mcp_asgi.handlers.principal import Principal, describe_user
 from mcp_asgi.handlers.translation import explain, translate
+from mcp_asgi.http.act_as import ActAs, add_credentials
 from mcp_asgi.http.endpoint import Endpoint, mount_key
 from mcp_asgi.http.exchange import HostResponse, Replaced
 from mcp_asgi.http.wsgi_bodies import Environ
-from mcp_asgi.protocol.errors import McpError, Refusal
-from mcp_asgi.runtime.job import HANDLER_THREADS
+from mcp_asgi.protocol.errors import ConfigurationError, McpError, Refusal
+from mcp_asgi.runtime.job import HANDLER_THREADS, Job
 from mcp_asgi.runtime.pools import pool
+from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import in_thread, run_blocking
 
 T = TypeVar("T")
@@ -41,6 +44,20 @@ class RequestOpener(ABC):
     """Runs work in one app's requests. Each adapter has a subclass, which implements `send`."""
 
     load_user: UserLoader | None = None
+    act_as: ActAs | None = None  # By default, that of the mount's `OAuth` or `SiteLogin` applies.
+    server_loop: asyncio.AbstractEventLoop | None = None  # Set if this process serves on a loop.
+
+    @property
+    def can_load_users(self) -> bool:
+        return self.load_user is not None
+
+    def check(self, principal: Principal) -> None:
+        """Raise ConfigurationError if no request could ever be opened for this principal."""
+        if principal.user_id is not None and principal.token is None and not self.can_load_users:
+            raise ConfigurationError(
+                "Work that runs later must load its user again. "
+                "Pass load_user=, a function from a user's id to the user."
+            )
 
     async def run(
         self,
@@ -55,9 +72,35 @@ class RequestOpener(ABC):
             transaction: Whether Django's `ATOMIC_REQUESTS` covers the work. Pass False if the
                 work only runs handlers, since each of those gets a transaction of its own.
         """
-        opened = OpenedRequest(principal, work, transaction, self.load_user)
+        opened = self._open(principal, work, transaction)
         await self.send(opened)
         return opened.result
+
+    def run_from_thread(
+        self,
+        principal: Principal,
+        work: Callable[[Caller], Awaitable[T]],
+        *,
+        transaction: bool = True,
+    ) -> T:
+        """Do as `run` does, from a thread that has no event loop, such as a job worker's."""
+        opened = self._open(principal, work, transaction)
+        self._send_from_thread(opened)
+        return opened.result
+
+    def _open(
+        self, principal: Principal, work: Callable[[Caller], Awaitable[T]], transaction: bool
+    ) -> "OpenedRequest[T]":
+        self.check(principal)
+        return OpenedRequest(principal, work, transaction, self.load_user, self.act_as)
+
+    def _send_from_thread(self, opened: "OpenedRequest[Any]") -> None:
+        asyncio.run_coroutine_threadsafe(self.send(opened), self.loop()).result()
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """The web server's loop if there is one, as the app's async clients are tied to that."""
+        loop = self.server_loop
+        return loop if loop is not None and loop.is_running() else background_loop()
 
     @abstractmethod
     async def send(self, opened: "OpenedRequest[Any]") -> None:
@@ -70,6 +113,12 @@ class WsgiOpener(RequestOpener):
     async def send(self, opened: "OpenedRequest[Any]") -> None:
         threads = pool("request", HANDLER_THREADS)
         await in_thread(threads, lambda: Context().run(self._send_on_thread, opened))
+
+    def _send_from_thread(self, opened: "OpenedRequest[Any]") -> None:
+        # The calling thread may be inside a request of its own, as with an eager job queue.
+        pool("request", HANDLER_THREADS).submit(
+            Context().run, self._send_on_thread, opened
+        ).result()
 
     def _send_on_thread(self, opened: "OpenedRequest[Any]") -> None:
         outcome: HostResponse | Exception
@@ -98,12 +147,16 @@ class OpenedRequest(Generic[T]):
         work: Callable[[Caller], Awaitable[T]],
         transaction: bool,
         load_user: UserLoader | None,
+        act_as: ActAs | None = None,
     ) -> None:
         self.principal = principal
         self.work = work
         self.transaction = transaction
         self.load_user = load_user
         self.path = principal.mount or "/"
+        self._act_as = act_as
+        # The user whom the host loads. A token's user is left to `log_in`, as in the call itself.
+        self.host_user_id = None if principal.token else principal.user_id
 
     # Before the request
 
@@ -138,6 +191,32 @@ class OpenedRequest(Generic[T]):
         }
 
     # Inside the request
+
+    async def log_in(self, caller: Caller, endpoint: Endpoint | None, user: Any = None) -> None:
+        """Log in `user`, whom the host has loaded, or else the principal's. This may refuse."""
+        login, token = endpoint and endpoint.login, self.principal.token
+        if token is not None:
+            caller.token, caller.is_read_only = token, token.read_only
+        if user is None and self.principal.user_id is not None:
+            user = self.check_user(await self._load_user(caller, endpoint))
+        if user is None:
+            return
+        if login and self._act_as is None:
+            await login.become(caller, user)
+        else:
+            caller.log_in(user)
+        if self._act_as is not None:
+            await add_credentials(caller, self._act_as, user)
+
+    async def _load_user(self, caller: Caller, endpoint: Endpoint | None) -> Any:
+        user_id, token = self.principal.user_id, self.principal.token
+        if token is not None and endpoint and endpoint.login:
+            try:
+                return await endpoint.login.user_of(token, caller)
+            except Refusal as refusal:
+                self.refuse(401, refusal.message)
+                return None
+        return self.load_user and await Job(caller).run(self.load_user, user_id)
 
     def check_user(self, user: Any) -> Any:
         """Return a loaded user if they may act for the principal. Else refuse, and return None."""

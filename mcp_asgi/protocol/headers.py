@@ -54,7 +54,12 @@ def check_standard(headers: Headers, method: str, params: Params) -> None:
     if (sent := headers.get("mcp-method")) != method:
         _compare("Mcp-Method", sent, method, encodable=False)
     if (field := _NAMED_BY.get(method)) and (name := getattr(params, field)) is not None:
-        _compare("Mcp-Name", headers.get("mcp-name"), name)
+        check_name(headers, name)
+
+
+def check_name(headers: Headers, name: str) -> None:
+    """An extension whose methods are routed by a name of their own calls this too."""
+    _compare("Mcp-Name", headers.get("mcp-name"), name)
 
 
 def check_legacy(headers: Headers, message: RpcMessage) -> None:

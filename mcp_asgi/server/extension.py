@@ -1,15 +1,21 @@
 """`Extension`: add to the protocol without touching the core."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.items import Item
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.protocol.jsonrpc import CORE_METHODS, Json
+from mcp_asgi.server.feeds import Feed
 from mcp_asgi.server.routes import Route
 from mcp_asgi.server.server import Server, naming, state_of
+
+# The test client sets this. Work that would be put off then runs in the call, inside the test.
+in_test_client: ContextVar[bool] = ContextVar("mcp_asgi.in_test_client", default=False)
 
 
 class Extension:
@@ -49,14 +55,17 @@ class Extension:
             state.has_extensions = True
         self._add_to(server)
 
+    def _handlers(self) -> Mapping[str, Method]:
+        return {
+            name: MethodHandler(Signature(function, {})).run
+            for name, function in self.methods().items()
+        }
+
     def _add_to(self, server: Server) -> None:
         state = state_of(server)
         routes, interceptor = self.routes(), self.interceptor()
         with naming(type(self).__qualname__):
-            methods = {
-                name: MethodHandler(Signature(function, {}))
-                for name, function in self.methods().items()
-            }
+            methods = self._handlers()
             if routes and state.mounted:
                 raise ValueError("it has routes, so install it before the server is mounted")
             if self.id in state.extensions:
@@ -79,6 +88,8 @@ class BuiltIn(Extension):
     server. So the items that `register` adds are not passed on to those servers.
     """
 
+    is_stateless_only = False  # Whether clients from before 2026 are not told of it.
+
     def __init__(self, server: Server) -> None:
         self.server = server
         self.state = state_of(server)
@@ -86,6 +97,20 @@ class BuiltIn(Extension):
     def install(self, server: Server) -> None:
         with self.state.adding_local_items():
             self._add_to(server)
+        self.state.feeds.append(self.open_feed)
+        if self.is_stateless_only:
+            self.state.stateless_extensions.add(self.id)
+
+    def _handlers(self) -> Mapping[str, Method]:
+        return {**super()._handlers(), **self.core_methods()}
+
+    def core_methods(self) -> Mapping[str, Method]:
+        """Methods that run none of the app's code, and so need no thread and no transaction."""
+        return {}
+
+    async def open_feed(self, call: Call) -> Feed | None:
+        """Return what a `subscriptions/listen` request wants to hear of this extension."""
+        return None
 
     def item_added(self, item: Item) -> None:
         """The server is about to offer an item that needs this. ValueError refuses the item."""

@@ -1,5 +1,6 @@
 """Change notifications: `subscriptions/listen`, and what older clients get in its place."""
 
+import math
 from collections.abc import AsyncGenerator, Collection
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import SUBSCRIPTION_KEY
 from mcp_asgi.server import dispatch
+from mcp_asgi.server.feeds import Feed
 from mcp_asgi.server.state import ServerState
 from mcp_asgi.server.streams import StandingStream
 
@@ -61,6 +63,8 @@ class Subscription:
         self._hub, self._id = server.hub, call.id
         self._meta: Json = {SUBSCRIPTION_KEY: call.id}
         self._agreed: Json = {}
+        self._feeds: list[Feed] = []
+        self._topics: list[str] = []
         self.wanted: set[str] = set()
 
     async def accept(self, call: Call) -> Json:
@@ -76,21 +80,35 @@ class Subscription:
         if allowed := [uri for uri in uris if await _may_hear(self._server, uri, call)]:
             self._agreed["resourceSubscriptions"] = allowed
             self.wanted.update(SUBSCRIBED + uri for uri in allowed)
+        for open_feed in self._server.feeds:
+            if feed := await open_feed(call):
+                self._feeds.append(feed)
+                self._agreed |= feed.agreed
+                self._topics += feed.topics
+        self.wanted.update(self._topics)
         if self.wanted:
             self._changes = Changes(self._hub, await self._hub.end(BROADCAST))
             await self._server.catalog.sources.watch(allowed, call)
         return {}
 
+    async def _news(self) -> AsyncGenerator[bytes, None]:
+        async for message in self._changes.read(self.wanted, self._meta):
+            yield message
+        for feed in self._feeds:
+            for method, params in await feed.read():
+                yield jsonrpc.notification(method, params | {"_meta": self._meta})
+
     async def messages(self, stream: StandingStream) -> AsyncGenerator[bytes, None]:
         acknowledgement = {"_meta": self._meta, "notifications": self._agreed}
         yield jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement)
+        interval = min((feed.interval for feed in self._feeds), default=math.inf)
         try:
             if self.wanted:
-                with stream.watching(self._hub, BROADCAST):
+                with stream.watching(self._hub, BROADCAST, *self._topics):
                     while not stream.over:
-                        async for message in self._changes.read(self.wanted, self._meta):
+                        async for message in self._news():
                             yield message
-                        if not await stream.wait():
+                        if not await stream.wait(interval):
                             yield b""
         except BackplaneError as error:
             yield jsonrpc.failure(self._id, error)

@@ -1,6 +1,7 @@
 """The server that the official conformance runner expects, on the public API alone."""
 
 import asyncio
+import tempfile
 import time
 from typing import Annotated, Literal
 
@@ -16,13 +17,15 @@ from mcp_asgi import (
     Declined,
     EmbeddedResource,
     Image,
+    McpError,
     Root,
     Server,
     ToolError,
     mcp_header,
 )
 
-mcp = Server("conformance", version="1.0.0")
+_folder = tempfile.TemporaryDirectory()
+mcp = Server("conformance", version="1.0.0", store=f"sqlite:///{_folder.name}/store.sqlite3")
 
 PNG = bytes.fromhex(
     "89504e470d0a1a0a0000000d49484452000000010000000108020000009077"
@@ -347,3 +350,54 @@ def test_input_required_result_prompt(
 ):
     """Asks for its context."""
     return f"Use this context: {user_context.context}"
+
+
+# Tasks
+
+
+class Sure(BaseModel):
+    confirm: bool
+
+
+@mcp.tool
+def greet(name: str) -> str:
+    """Greets at once."""
+    return f"Hello, {name}!"
+
+
+@mcp.tool(task=True)
+async def slow_compute(seconds: float = 0, label: str = "") -> str:
+    """Takes its time."""
+    await asyncio.sleep(min(seconds, 60))
+    return f"Computed {label}."
+
+
+@mcp.tool(task="required")
+def failing_job():
+    """Ends with a tool error."""
+    raise ToolError("The job has failed.")
+
+
+@mcp.tool(task=True)
+def protocol_error_job():
+    """Ends with a JSON-RPC error."""
+    raise McpError(-32603, "The job has broken down.")
+
+
+@mcp.tool(task=True, rerun=True)
+def confirm_delete(filename: str, ctx: Context) -> str:
+    """Asks while it is a task."""
+    return "Deleted." if ctx.elicit(f"Delete {filename}?", Sure).confirm else "Kept."
+
+
+@mcp.tool(task=True, rerun=True)
+def multi_input(ctx: Context) -> str:
+    """Asks two things at once."""
+    name, sure = ctx.ask(Ask("What is your name?", Name), Ask("Go ahead?", Sure))
+    return f"{name.name}: {sure.confirm}"
+
+
+@mcp.tool(task="required")
+def test_tool_with_task(user_name: Annotated[Name, Ask("What is your name?")]) -> str:
+    """Asks before it becomes a task."""
+    return f"Hello, {user_name.name}!"

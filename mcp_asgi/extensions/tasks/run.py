@@ -1,0 +1,110 @@
+"""One run of a task: an ordinary `tools/call`, in a request that is opened for its principal."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+
+from mcp_asgi.extensions.tasks.task import Task, TaskInput
+from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.caller import Caller
+from mcp_asgi.handlers.failures import Unexpected
+from mcp_asgi.handlers.principal import Principal
+from mcp_asgi.http.opener import RequestOpener, RequestRefused
+from mcp_asgi.protocol import jsonrpc
+from mcp_asgi.protocol.errors import CANCELLED, McpError, Refusal
+from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.runtime.loggers import get_logger
+from mcp_asgi.server.dispatch import dispatch
+from mcp_asgi.server.state import ServerState
+
+logger = get_logger()
+
+Step = Callable[[Task], bool]
+_MAX_MESSAGE = 1000
+
+
+class TaskCall(Call):
+    """The call that a worker makes. The extension lets it through to the handler."""
+
+
+class Run:
+    def __init__(self, task: Task, token: str) -> None:
+        self.task = task
+        self.token = token  # The task's lease names it.
+        self.progress: Json = {}  # The worker saves it in the background, so no handler waits.
+        self.renewed_at = time.monotonic()
+        self._call: Call | None = None
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """Ask the handler to stop. Safe from any thread."""
+        self._cancelled = True
+        if self._call is not None:
+            self._call.job.cancel()
+
+    def execute(
+        self, server: ServerState, opener: Callable[[], RequestOpener], given: TaskInput
+    ) -> Step:
+        """Return how the run has ended. By then the host has committed or rolled back."""
+        try:
+            work = partial(self._call_tool, server, given)
+            principal = Principal.from_json(given.principal)
+            result = opener().run_from_thread(principal, work, transaction=False)
+            return self._ending(result)
+        except Exception as problem:
+            if self._call is not None and not isinstance(problem, McpError):
+                raise  # The request was torn down under the handler.
+            error = self._explain(problem)
+        return Task.stop if error.code == CANCELLED else partial(Task.fail, error=error)
+
+    async def _call_tool(self, server: ServerState, given: TaskInput, caller: Caller) -> Json:
+        task, data = self.task, given.params.encode()
+        params = jsonrpc.read_params(data, "tools/call")
+        params.meta = {**(params.meta or {}), "progressToken": task.id}
+        call = self._call = TaskCall(
+            caller,
+            server,
+            task.id,
+            "tools/call",
+            params,
+            given.protocol,
+            b'{"params":%b}' % data,
+            given.capabilities,
+            job=Job(caller),
+            emit=self._note_progress,
+        )
+        if task.question_state is not None:
+            call.get_question_state().load(task.question_state, task.answers)
+        if self._cancelled:
+            call.job.cancel()
+        return await dispatch(server, call)
+
+    def _note_progress(self, message: bytes, is_progress: bool) -> None:
+        if is_progress:
+            report = msgspec.json.decode(message)["params"]
+            del report["progressToken"]
+            if "message" in report:
+                report["message"] = report["message"][:_MAX_MESSAGE]
+            self.progress = report
+
+    def _ending(self, result: Json) -> Step:
+        if result.get("resultType") != "input_required":
+            return partial(Task.complete, result=jsonrpc.raw({"resultType": "complete"} | result))
+        assert self._call is not None
+        state = self._call.get_question_state().dump()
+        return partial(Task.ask, questions=result["inputRequests"], question_state=state)
+
+    def _explain(self, problem: Exception) -> McpError:
+        if isinstance(problem, RequestRefused):
+            # The details are about the app's insides, and are for its developer.
+            logger.warning("The task %s could not start. %s", self.task.id, problem.message)
+            reason = f"The task did not start: the app refused it with status {problem.status}."
+            return Refusal(problem.status, reason)
+        if isinstance(problem, McpError):
+            return problem
+        error = Unexpected(problem, f"the task {self.task.id}")
+        error.log()
+        return error
