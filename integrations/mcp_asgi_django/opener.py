@@ -178,6 +178,8 @@ def _view(
     opened, user = request.opened, request.principals_user
     request.allow_login()
     caller = DjangoCaller(request, path_params)
+    if opened.principal.user_id is None and user is not None:
+        caller.log_in(user)  # Django's anonymous user.
     if opened.refusal is None:
         run_blocking(opened.log_in(caller, endpoint, user))
     if opened.refusal is not None:

@@ -197,7 +197,9 @@ class OpenedRequest(Generic[T]):
         login, token = endpoint and endpoint.login, self.principal.token
         if token is not None:
             caller.token, caller.is_read_only = token, token.read_only
-        if user is None and self.principal.user_id is not None:
+        if self.principal.user_id is None:
+            return
+        if user is None or token is not None:
             user = self.check_user(await self._load_user(caller, endpoint))
         if user is None:
             return
