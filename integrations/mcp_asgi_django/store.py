@@ -63,6 +63,25 @@ class DjangoStore(Store):
 
         return self._write(write)
 
+    def add_capped(self, limit: int, first: Record, *others: Record) -> bool:
+        # Every new task comes here, and the ORM would take longer to count than all the rest.
+        rows = [as_row(record) for record in (first, *others)]
+        values: Any = [list(row.values()) for row in rows]
+
+        def write(alias: str) -> bool:
+            try:
+                with transaction.atomic(alias), connections[alias].cursor() as cursor:
+                    cursor.executemany(_insert(self._model, alias, tuple(rows[0])), values)
+                    wanted = [first.kind, first.owner, time.time()]
+                    cursor.execute(_count_by_owner(self._model, alias), wanted)
+                    fits: bool = cursor.fetchone()[0] <= limit
+                    transaction.set_rollback(not fits, alias)
+            except IntegrityError:
+                return False
+            return fits
+
+        return self._write(write)
+
     def update(self, record: Record) -> Record | None:
         saved = replace(record, revision=record.revision + 1)
         values = as_row(saved)
@@ -149,6 +168,13 @@ def _select_by_id(model: Any, alias: str) -> str:
     quote = connections[alias].ops.quote_name
     columns = ", ".join(map(quote, READ_COLUMNS))
     return f"SELECT {columns} FROM {quote(model._meta.db_table)} WHERE {quote('id')} = %s"
+
+
+@cache
+def _count_by_owner(model: Any, alias: str) -> str:
+    quote = connections[alias].ops.quote_name
+    wanted = f"{quote('kind')} = %s AND {quote('owner')} = %s AND {quote('expires_at')} > %s"
+    return f"SELECT count(*) FROM {quote(model._meta.db_table)} WHERE {wanted}"
 
 
 @cache

@@ -57,6 +57,13 @@ class Store(ABC):
     def add(self, *records: Record) -> bool:
         """Add all of them. If a key is taken, be it by an expired record, add none and say so."""
 
+    def add_capped(self, limit: int, first: Record, *others: Record) -> bool:
+        """Do as `add` does, unless the first record's owner has `limit` of its kind already.
+
+        Except on SQLite, those who add at the same moment may pass the limit together.
+        """
+        return self.count(first.kind, owner=first.owner) < limit and self.add(first, *others)
+
     @abstractmethod
     def update(self, record: Record) -> Record | None:
         """Save a changed copy of a record, and return it with its new revision.

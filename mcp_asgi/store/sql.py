@@ -51,6 +51,11 @@ records = sa.Table(
 _SELECT = sa.select(*(records.c[name] for name in READ_COLUMNS))
 _GET = _SELECT.where(records.c.id == sa.bindparam("id"))
 _SQLITE_GET = str(_GET.compile(dialect=sqlite.dialect()))
+_NAMED = sqlite.dialect(paramstyle="named")
+_SQLITE_INSERT = str(records.insert().compile(dialect=_NAMED))
+_SQLITE_COUNT = (
+    f"SELECT count(*) FROM {records.name} WHERE kind = ? AND owner = ? AND expires_at > ?"
+)
 _UPDATE = records.update().where(
     records.c.id == sa.bindparam("old_id"),
     records.c.revision == sa.bindparam("old_revision"),
@@ -93,6 +98,24 @@ class SqlStore(Store):
                 connection.rollback()
                 return False
         return True
+
+    def add_capped(self, limit: int, first: Record, *others: Record) -> bool:
+        """Every new task comes here, and SQLAlchemy would take longer than SQLite does."""
+        if not self.is_local:
+            return super().add_capped(limit, first, *others)
+        with unavailable_on(sa.exc.DBAPIError, sqlite3.Error):
+            self._prepare()
+            # Giving the connection back rolls back whatever has not been committed.
+            with closing(self._engine.raw_connection()) as connection:
+                cursor = connection.cursor()
+                try:
+                    cursor.executemany(_SQLITE_INSERT, [as_row(each) for each in (first, *others)])
+                except sqlite3.IntegrityError:
+                    return False
+                cursor.execute(_SQLITE_COUNT, [first.kind, first.owner, time.time()])
+                if fits := cursor.fetchall()[0][0] <= limit:
+                    connection.commit()
+                return bool(fits)
 
     def update(self, record: Record) -> Record | None:
         saved = replace(record, revision=record.revision + 1)

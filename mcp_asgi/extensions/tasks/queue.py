@@ -103,12 +103,11 @@ class TaskQueue:
         return task
 
     def _add(self, task: Task, given: TaskInput) -> None:
-        if (count := self.tasks.count_open(task.owner)) >= self.backend.max_open:
+        if not self.tasks.add(task, given, limit := self.backend.max_open):
             raise ToolError(
-                f"You have {count} unfinished tasks, which is the limit. "
+                f"You have {limit} unfinished tasks, which is the limit. "
                 "Wait for one to end, or cancel one."
             )
-        self.tasks.add(task, given)
         self._send(task)
 
     async def find(self, call: Call, id: str) -> Task | None:

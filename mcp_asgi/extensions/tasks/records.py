@@ -40,14 +40,12 @@ class TaskStore:
     def store(self) -> Store:
         return self._server.store.open()
 
-    def add(self, task: Task, given: TaskInput) -> None:
+    def add(self, task: Task, given: TaskInput, max_open: int) -> bool:
+        """Return False if its owner has too many open tasks."""
         input_record = Record(
             kind=INPUT, key=task.id, data=_encode(given), expires_at=task.expires_at
         )
-        self.store.add(self._as_record(task, 0), input_record)
-
-    def count_open(self, owner: str) -> int:
-        return self.store.count(TASK, owner=owner)
+        return self.store.add_capped(max_open, self._as_record(task, 0), input_record)
 
     def get(self, id: str) -> Task | None:
         record = self._record(id)
