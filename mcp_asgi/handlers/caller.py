@@ -173,7 +173,7 @@ class Caller(AsyncBridge):
     def identity(self) -> str:
         """A name for the user that is the same on every worker. It is empty if none is known."""
         if self._identity is None:
-            self._identity = _name_of(self._identified) or _name_of(self.host_user)
+            self._identity = user_id_of(self._identified) or user_id_of(self.host_user)
         return self._identity
 
     def is_known(self) -> bool:
@@ -295,7 +295,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _name_of(user: Any) -> str:
+def user_id_of(user: Any) -> str:
     if not is_logged_in(user):
         return ""
     if isinstance(user, _PLAIN_IDS):

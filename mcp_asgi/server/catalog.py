@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.items import Item, Kind
+from mcp_asgi.handlers.items import Item, Kind, as_tuple
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import INVALID_PARAMS, McpError
 from mcp_asgi.protocol.jsonrpc import Json, Params
@@ -104,6 +104,16 @@ class Catalog:
             if self.items[item.kind].setdefault(item.key, item) is not item:
                 raise ValueError(f"{item.key!r} is taken. Use another name, or remove it first")
             self._snapshots.pop(item.kind, None)
+
+    def scopes(self) -> set[str]:
+        """All the scopes that any item needs."""
+        with self._lock:
+            items = [item for each in self.items.values() for item in each.values()]
+        included = [options for offer in self.sources.offers for _, options, _ in offer.inclusions]
+        needs = [item.scopes for item in items] + [
+            as_tuple(each.get("scopes")) for each in included
+        ]
+        return set().union(*needs)
 
     def remove(self, kind: Kind, key: str) -> Item:
         with self._lock:

@@ -1,0 +1,1 @@
+"""`SiteLogin`: an OAuth authorization server whose users are the site's own."""

@@ -1,0 +1,95 @@
+"""The site's users: load one by id, and tell whether their login still stands."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from mcp_asgi.handlers.caller import Caller, is_active, user_id_of
+from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.oauth.bearer import none_if_missing
+from mcp_asgi.protocol.errors import ConfigurationError, Refusal
+from mcp_asgi.runtime.job import Job
+from mcp_asgi.store.base import digest
+
+# Where Django, Flask-Security and the common templates keep what changes with a password.
+_PASSWORD_FIELDS = ("password", "password_hash", "hashed_password", "fs_uniquifier")
+
+
+class Login(Struct, frozen=True, kw_only=True):
+    """A user at one tenant, for as long as their password stays the same. This is stored."""
+
+    realm: str
+    user_id: str
+    fingerprint: str
+
+
+class AppFunction:
+    """A function of the app's that takes some text, and perhaps the request and dependencies."""
+
+    def __init__(self, function: Callable[..., Any], option: str, *takes: str) -> None:
+        try:
+            self._signature = Signature(function, {})
+        except (TypeError, ValueError) as error:
+            raise ConfigurationError(
+                f"SiteLogin cannot call {option}=, because {error}. Wrap it in a function."
+            ) from None
+        self._names = list(self._signature.fields)[: len(takes)]
+        if len(self._names) < len(takes):
+            raise ConfigurationError(f"SiteLogin's {option}= must take {' and '.join(takes)}.")
+
+    async def __call__(self, caller: Caller, *values: str) -> Any:
+        signature = self._signature
+        arguments: dict[str, Any] = dict(zip(self._names, values, strict=True))
+        if signature.injects:
+            arguments |= dict.fromkeys(signature.requests, caller.request)
+            arguments |= await caller.solve_dependencies(signature)
+        return await none_if_missing(Job(caller).run(partial(signature.function, **arguments)))
+
+
+class Accounts:
+    def __init__(self, load_user: Callable[..., Any] | None) -> None:
+        self._load_user = load_user and AppFunction(load_user, "load_user", "a user's id")
+
+    async def load(self, caller: Caller, user_id: str) -> Any:
+        """Return the active user who has this id, or None."""
+        if self._load_user is None:
+            user = await none_if_missing(caller.load_user(user_id))
+        else:
+            user = await self._load_user(caller, user_id)
+        return user if is_active(user) else None
+
+    async def user_of(self, caller: Caller, login: Login) -> Any:
+        """Return the user, or None if they are gone, inactive or have a new password."""
+        user = await self.load(caller, login.user_id)
+        if user is None or user_id_of(user) != login.user_id:
+            return None
+        return user if fingerprint(user, login.user_id) == login.fingerprint else None
+
+    async def load_visitor(self, caller: Caller, user_id: str) -> Any:
+        """Load whoever has just logged in as their calls will, so that a mistake shows now."""
+        if not user_id:
+            raise ConfigurationError(
+                "SiteLogin's guard has let a browser in, but the request has no user. If your "
+                "login keeps the user somewhere else, give the mount identify=."
+            )
+        user = await self.load(caller, user_id)
+        if user is None:
+            raise Refusal(403, "Your account is not active, or the site cannot load it by its id.")
+        if user_id_of(user) != user_id:
+            raise ConfigurationError(
+                "SiteLogin's load_user= gives another user than the one who is logged in. It must "
+                "look users up by their get_id(), pk or id."
+            )
+        return user
+
+
+def fingerprint(user: Any, user_id: str) -> str:
+    """A digest that changes when the user's password does, if the user object shows that."""
+    if isinstance(user, Mapping):
+        values = [user.get(name) for name in _PASSWORD_FIELDS]
+    else:
+        values = [getattr(user, name, None) for name in _PASSWORD_FIELDS]
+    # Another kind of object may print differently in each process.
+    return digest(" ".join([user_id, *(str(v) for v in values if isinstance(v, str | bytes))]))

@@ -1,0 +1,138 @@
+"""`SiteLogin`: its options, and the check of each call's token."""
+
+import copy
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from mcp_asgi.handlers.guards import Guard
+from mcp_asgi.handlers.items import as_tuple
+from mcp_asgi.handlers.token import Token
+from mcp_asgi.http.exchange import Exchange
+from mcp_asgi.oauth.bearer import ActAs, BearerLogin, PublicUrl
+from mcp_asgi.oauth.scopes import Scopes, checked
+from mcp_asgi.oauth.site.accounts import Accounts, AppFunction
+from mcp_asgi.oauth.site.clients import Clients, read_listed
+from mcp_asgi.oauth.site.grants import Grants
+from mcp_asgi.oauth.site.issuer import Issuer
+from mcp_asgi.oauth.site.pages import SitePages
+from mcp_asgi.oauth.site.password import PasswordLogin
+from mcp_asgi.oauth.site.provider import Provider
+from mcp_asgi.oauth.tokens import InvalidToken
+from mcp_asgi.pages.site import PageSettings
+from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.replies import Reply
+from mcp_asgi.runtime.waiting import blocking
+from mcp_asgi.server.routes import HttpRequest, Route
+
+
+class SiteLogin(BearerLogin):
+    """A guard for `auth=` that lets OAuth clients log in as the site's own users.
+
+    Args:
+        guard: Protects the pages, as it would any view. One guard, or a list.
+        password: In place of `guard`, for an app with no login page: a function from a user name
+            and a password to the user, or to None.
+        load_user: A function from a user's id to the user, or to None. The default is Django's
+            user model, or Flask-Login's loader.
+        act_as: A function from the user to headers that the app's own auth accepts.
+        url: The endpoint's public URL. Leave it out on loopback, or if the framework checks hosts.
+        scopes: The scopes that clients ask for, each with the words that the consent page shows.
+        clients: Clients that are known in advance, as dicts with `client_id`, `client_name`,
+            `redirect_uris` and perhaps `client_secret`.
+    """
+
+    # `for_mount` sets these on its copy.
+    pages: SitePages
+    _provider: Provider
+    _last_use: "_LastUse"
+
+    def __init__(
+        self,
+        guard: Guard | Sequence[Guard] | None = None,
+        *,
+        password: Callable[..., Any] | None = None,
+        load_user: Callable[..., Any] | None = None,
+        act_as: ActAs | None = None,
+        url: str | None = None,
+        scopes: Mapping[str, str] | None = None,
+        clients: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self._guards = as_tuple(guard)
+        if bool(self._guards) == (password is not None):
+            raise ConfigurationError(
+                "SiteLogin takes either a guard, such as login_required, or password=."
+            )
+        if not isinstance(scopes, Mapping | None):
+            raise ConfigurationError('scopes= takes a dict, as in {"orders": "See your orders"}.')
+        self._descriptions = dict(scopes or {})
+        super().__init__(Scopes(optional=checked(list(self._descriptions), "scopes")), act_as)
+        self._url = None if url is None else PublicUrl(url, "url=")
+        self._listed = read_listed(clients)
+        self._password = password and AppFunction(password, "password", "a user name", "a password")
+        self._accounts = Accounts(load_user)
+        self.needs_host_users = load_user is None
+        if self._url is not None:
+            origin = "/".join(self._url.template.split("/")[:3])
+            self.origins = [re.sub(r"\{\w+\}", "*", origin)]
+
+    def for_mount(self, mount: PageSettings) -> Self:
+        login = copy.copy(self)
+        clients = Clients(mount.server.store, self._listed)
+        provider = Provider(mount, self._url, self._accounts, clients, self._descriptions)
+        password = self._password and PasswordLogin(provider, self._password)
+        login._provider, login._last_use = provider, _LastUse(provider)
+        login.pages = SitePages(provider, self._guards, password, login.become)
+        return login
+
+    def routes(self) -> list[Route]:
+        return super().routes() + Issuer(self._provider).routes()
+
+    def url_of(self, request: HttpRequest) -> str:
+        return self._provider.tenant_of(request).url
+
+    def issuer_of(self, request: HttpRequest) -> str:
+        return self.url_of(request)
+
+    async def log_in_browser(self, exchange: Exchange) -> Reply | None:
+        return await self.pages.log_in_with_password(exchange)
+
+    async def authenticate(self, text: str, url: str, exchange: Exchange) -> tuple[Token, Any]:
+        store = self._provider.store
+        grants = Grants(store, self._provider.tenant_of(exchange))
+        found = (
+            grants.find_token(text) if store.is_local else await blocking(grants.find_token, text)
+        )
+        if found is None:
+            raise InvalidToken("The access token is unknown here, has expired or was revoked.")
+        record, access = found
+        if (user := await self._accounts.user_of(exchange.caller, access)) is None:
+            raise InvalidToken("The access token's user must log in again.")
+        self._last_use.note(grants, record.tag)
+        token = Token(
+            subject=access.user_id,
+            audience=url,
+            scopes=access.scopes,
+            expires_at=record.expires_at,
+            client_id=access.client_id,
+            client_name=access.client_name,
+            read_only=access.read_only,
+        )
+        return token, user
+
+
+class _LastUse:
+    """Each worker records a grant's use at most once a minute, and in the background."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._writer = provider.mount.server.store.writer
+        self._minute, self._noted = 0.0, set[str]()
+
+    def note(self, grants: Grants, key: str) -> None:
+        now = time.time()
+        if now // 60 != self._minute:
+            self._minute, self._noted = now // 60, set()
+        if key not in self._noted:
+            self._noted.add(key)
+            self._writer.run(lambda store: grants.note_use(key, now))
