@@ -61,7 +61,7 @@ class Flows(rfc6749.AuthorizationServer[Client, Any, Reply]):
         self.request = Request(request, Parameters(text, provider.all_scopes()))
         self.register_grant(CodeFlow, [Pkce()])
         self.register_grant(RefreshFlow)
-        self.register_endpoint(Revocation)
+        self.register_endpoint(Revocation())
         self.register_extension(Issuer(self.tenant.url))
 
     def check_token_request(self) -> tuple[Any, Access]:

@@ -81,7 +81,7 @@ class SiteLogin(BearerLogin):
         login = copy.copy(self)
         clients = Clients(mount.server.store, self._listed)
         provider = Provider(mount, self._url, self._accounts, clients, self._descriptions)
-        password = self._password and PasswordLogin(provider, self._password)
+        password = PasswordLogin(provider, self._password) if self._password else None
         login._provider, login._last_use = provider, _LastUse(provider)
         login.pages = SitePages(provider, self._guards, password, login.become)
         return login

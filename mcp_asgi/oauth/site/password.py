@@ -33,9 +33,9 @@ class PasswordLogin:
 
     async def user_of(self, page: Page) -> Any:
         """Return the user whom the browser's cookie stands for, or None."""
-        cookie = page.cookie(_COOKIE)
-        record = cookie and await blocking(self._provider.store.get, _KIND, digest(cookie))
-        if not record:
+        key = digest(page.cookie(_COOKIE) or "")
+        record = await blocking(self._provider.store.get, _KIND, key)
+        if record is None:
             return None
         login = msgspec.json.decode(record.data, type=Login)
         if login.realm != self._provider.tenant_of(page.request).realm:
