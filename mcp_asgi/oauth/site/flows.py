@@ -13,7 +13,7 @@ from authlib.oauth2.rfc6749.responses import JsonResponse
 
 from mcp_asgi.oauth.site import redirects
 from mcp_asgi.oauth.site.clients import Client
-from mcp_asgi.oauth.site.grants import Access, Code, Reused
+from mcp_asgi.oauth.site.grants import Access, Code, Grants, Reused
 from mcp_asgi.oauth.site.metadata import AUTH_METHODS
 from mcp_asgi.oauth.site.provider import Provider
 from mcp_asgi.protocol import jsonrpc
@@ -61,7 +61,7 @@ class Flows(rfc6749.AuthorizationServer[Client, Any, Reply]):
         self.request = Request(request, Parameters(text, provider.all_scopes()))
         self.register_grant(CodeFlow, [Pkce()])
         self.register_grant(RefreshFlow)
-        self.register_endpoint(Revocation())
+        self.register_endpoint(Revocation(self.grants))
         self.register_extension(Issuer(self.tenant.url))
 
     def check_token_request(self) -> tuple[Any, Access]:
@@ -183,14 +183,16 @@ class RefreshFlow(rfc6749.RefreshTokenGrant[Client, Any, Any]):
 class Revocation(rfc7009.RevocationEndpoint[Client, Any, Any]):
     """Either of a grant's tokens ends all of it."""
 
-    server: Flows
+    def __init__(self, grants: Grants) -> None:
+        super().__init__()
+        self._grants = grants
 
     def query_token(self, token_string: str, token_type_hint: str) -> PresentedToken | None:
         if token_type_hint == "access_token":
-            token = self.server.grants.find_token(token_string)
+            token = self._grants.find_token(token_string)
             return token and PresentedToken(token[0].tag, token[1])
-        found = self.server.grants.find_by_refresh_token(token_string)
+        found = self._grants.find_by_refresh_token(token_string)
         return found and PresentedToken(found.record.key, found.grant.access)
 
     def revoke_token(self, token: PresentedToken, request: Any) -> None:
-        self.server.grants.revoke(token.grant_key)
+        self._grants.revoke(token.grant_key)
