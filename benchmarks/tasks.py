@@ -1,26 +1,31 @@
 """Server CPU per submit and per poll, with 100,000 tasks stored: `python -m benchmarks.tasks`.
 
-No thread runs the tasks, except in the last column, which is a task from its submit to its result.
+No thread runs the tasks, except for "whole task", which is a submit, the run and its polls.
 """
 
+import asyncio
 import os
 import secrets
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from itertools import chain, product
 
 from msgspec import json
 
+from benchmarks.client import META, Client, message
+from benchmarks.load import run
 from benchmarks.servers import SERVER_CORE, Usage, on_core
+from benchmarks.work import MODERN
 from mcp_asgi import Server, asgi_app
 from mcp_asgi.extensions.tasks import ThreadTasks
 from mcp_asgi.host import state_of
 from tests.harness import processes
-from tests.tasks.support import WITH_TASKS, TaskWire
+from tests.tasks.support import WITH_TASKS
 
-STORED, CALLS, ROUNDS = 100_000, 90, 7
+STORED, CALLS, ROUNDS = 100_000, 96, 9
 HOSTS = ("asgi", "fastapi", "flask", "django-wsgi")
 urlpatterns = []
 
@@ -98,56 +103,91 @@ def fill(task_id):
 
 def serve(host, env, threads):
     server = processes.SERVERS[host]
-    options = ["--loop", "uvloop", "--http", "httptools"] if server == "uvicorn" else []
+    options = "--loop uvloop --http httptools" if server == "uvicorn" else "--threads 8"
     with on_core(SERVER_CORE):
         env = env | {"BENCH_THREADS": str(threads)}
-        return processes.serve(server, "benchmarks.tasks:app", *options, env=env)
+        return processes.serve(server, "benchmarks.tasks:app", *options.split(), env=env)
 
 
-def cpu_us(server, work, items):
+class TaskClient(Client):
+    async def request(self, method, **params):
+        meta = {META + "clientCapabilities": WITH_TASKS}
+        self._headers.pop("Mcp-Name", None)
+        if "taskId" in params:
+            self._headers["Mcp-Name"] = params["taskId"]
+        connection = await self.post(message(MODERN, 1, method, params, meta))
+        return (await self._finish(connection, 1))[0]
+
+    async def plain(self, number):
+        result = await self.request("tools/call", name="plain", arguments={"a": number, "b": 2})
+        assert result["structuredContent"] == {"result": number + 2}
+
+    async def submit(self, number):
+        created = await self.request("tools/call", name="task", arguments={"a": number, "b": 2})
+        return created["taskId"]
+
+    async def poll(self, id):
+        assert (await self.request("tasks/get", taskId=id))["status"] == "completed"
+
+    async def cancel(self, id):
+        await self.request("tasks/cancel", taskId=id)
+
+    async def whole(self, number):
+        id, task = await self.submit(number), {}
+        while "result" not in task:
+            await asyncio.sleep(0.2)
+            task = await self.request("tasks/get", taskId=id)
+        assert task["result"]["structuredContent"] == {"result": number + 2}
+        return id
+
+
+def cpu_us(server, work, items, connections):
     """Return the server's CPU time for each item, and what `work` returned."""
-    usage = Usage(server.popen.pid)
+    waiting, usage = iter(items), Usage(server.popen.pid)
+
+    async def one_connection():
+        async with TaskClient(server.port) as client:
+            return [await work(client, item) for item in waiting]
+
+    async def all_connections():
+        return await asyncio.gather(*(one_connection() for _ in range(connections)))
+
     before = usage.cpu()
-    found = [work(item) for item in items]
+    found = list(chain.from_iterable(run(all_connections())))
     return (usage.cpu() - before) / len(items) * 1e6, found
 
 
 def measure(host, folder):
-    env = {"BENCH_HOST": host, "TMPDIR": folder, "BENCH_THREADS": "0"}
-    figures = {"plain call": [], "submit": [], "poll": [], "whole task": []}
-    with serve(host, env, 4) as server, client(server) as wire:
-        first = wire.outcome("task", a=1, b=2)["taskId"]
+    """Return the median of the rounds for each work and number of connections."""
+    env, figures = {"BENCH_HOST": host, "TMPDIR": folder, "BENCH_THREADS": "0"}, defaultdict(list)
+
+    def note(name, work, items, connections):
+        us, found = cpu_us(server, work, items, connections)
+        figures[name, connections].append(us)
+        return found
+
+    with serve(host, env, threads=4) as server:
+        [first] = cpu_us(server, TaskClient.whole, [0], 1)[1]
         command = [sys.executable, "-m", "benchmarks.tasks", first]
         stored = json.decode(subprocess.check_output(command, env=os.environ | env))
-
-        def whole(number):
-            id = wire.submit("task", a=number, b=2)
-            time.sleep(0.03)
-            assert wire.until(id)["result"]["structuredContent"] == {"result": number + 2}
-
-        figures["whole task"] = [cpu_us(server, whole, range(20))[0] for _ in range(ROUNDS)]
-    with serve(host, env, 0) as server, client(server) as wire:
-        for round in range(ROUNDS):
-            plain, _ = cpu_us(server, lambda n: wire.value("plain", a=n, b=2), range(CALLS))
-            submit, ids = cpu_us(server, lambda n: wire.submit("task", a=n, b=2), range(CALLS))
-            poll, tasks = cpu_us(server, wire.task, stored[round::ROUNDS])
-            assert {task["status"] for task in tasks} == {"completed"}
-            for id in ids:
-                wire.request("tasks/cancel", taskId=id)
-            for name, value in (("plain call", plain), ("submit", submit), ("poll", poll)):
-                figures[name].append(value)
-    return {name: statistics.median(values) for name, values in figures.items()}
-
-
-def client(server):
-    return TaskWire(server.url + "/mcp", capabilities=WITH_TASKS)
+        for _ in range(ROUNDS):
+            note("whole task", TaskClient.whole, range(32), 16)
+    with serve(host, env, threads=0) as server:
+        for round, connections in product(range(ROUNDS), (16, 1)):
+            note("plain call", TaskClient.plain, range(CALLS), connections)
+            ids = note("submit", TaskClient.submit, range(CALLS), connections)
+            note("poll", TaskClient.poll, stored[round::ROUNDS], connections)
+            cpu_us(server, TaskClient.cancel, ids, 1)
+    return {key: statistics.median(values) for key, values in figures.items()}
 
 
 def main():
     for host in HOSTS:
         with tempfile.TemporaryDirectory() as folder:
-            figures = (f"{name} {us:5.0f} µs" for name, us in measure(host, folder).items())
-            print(f"{host:<12}", *figures, sep="   ", flush=True)
+            figures = measure(host, folder)
+        for wanted, label in ((16, "16 connections"), (1, "one at a time")):
+            row = (f"{name} {us:4.0f} µs" for (name, n), us in figures.items() if n == wanted)
+            print(f"{host:<12}{label:<15}", *sorted(row), sep="   ", flush=True)
 
 
 if __name__ != "__main__":
