@@ -48,6 +48,13 @@ def test_a_task_runs_as_the_user_who_has_logged_in(site):
         assert text(staff.outcome("app_user_later")["result"]) == "staff"
 
 
+def test_a_call_that_waits_leaves_its_task_the_only_database_connection(site):
+    url = site.origin + "/t/acme/mcp"
+    token = site.browser(url=url).new_token(access="full")
+    with TaskWire(url, headers={"Authorization": f"Bearer {token}"}) as customer:
+        assert customer.value("whoami_later") == {"user": "customer", "client": "Script"}
+
+
 def test_a_task_does_not_start_once_its_connection_is_revoked(site):
     browser = site.browser()
     revoked, kept = (client(site, browser.new_token(name, access="full")) for name in "AB")

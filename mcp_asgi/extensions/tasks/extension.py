@@ -83,15 +83,14 @@ class Tasks(BuiltIn):
     @steppable
     async def _intercept(self, ctx: Context) -> Json | None:
         call = ctx._call
-        item = self.state.catalog.named_by(call.method, call.params)
+        if call.method != "tools/call":
+            return None
+        item = self.state.catalog.own("tools", call.params.name or "")
         if isinstance(call, TaskCall):
             call.timeout = item.timeout if item else None  # The server's is meant for requests.
             return None
-        if _runs_in_place(call):
-            return None
-        if not self._queue.is_started:
-            self._queue.start()
-        if item is None or not item.options.get("task"):
+        self._start(call)
+        if item is None or not item.options.get("task") or _runs_in_place(call):
             return None
         if call.question_state is not None and (id := call.question_state.kept.get(KEPT)):
             return await self._wait(call, await self._find(call, id))

@@ -37,11 +37,18 @@ class Waiting:
         self._task = task
 
     async def result(self, seconds: float) -> Json:
-        call, hub, signal = self._call, self._queue.server.hub, Signal()
+        call = self._call
         # The wait ends by itself and with the task's id, which a timeout would lose.
         deadline = time.monotonic() + min(seconds, call.timeout or seconds)
         call.timeout = None
         call.caller.output.acknowledge()
+        # The task may need the very database connection that this request has checked out.
+        async with call.caller.second_request():
+            await self._wait_until(deadline)
+        return _as_result(self._task)
+
+    async def _wait_until(self, deadline: float) -> None:
+        hub, signal = self._queue.server.hub, Signal()
         hub.watch(name := topic(self._task.id), signal)
         try:
             while True:
@@ -49,7 +56,7 @@ class Waiting:
                     await self._look()
                 left = deadline - time.monotonic()
                 if self._task.is_final or left <= 0 or shutdown.has_begun():
-                    return _as_result(self._task)
+                    return
                 await signal.wait(min(left, _LOOK_SECONDS))
         finally:
             hub.unwatch(name, signal)

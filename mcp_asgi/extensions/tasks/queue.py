@@ -164,7 +164,10 @@ class TaskQueue:
     def _recover_all(self) -> None:
         running = self.tasks.oldest("running", _SWEEP_LIMIT)
         queued = self.tasks.oldest("queued", 1 if self.backend.reads_store else _SWEEP_LIMIT)
+        deadline = time.monotonic() + timers.task_lease / 4
         for task in filter(self._needs_recovery, running + queued):
             self._change(task.id, Task.recover)
+            if time.monotonic() > deadline:  # A slow broker must not hide the next lost worker.
+                break
         if queued and self.backend.reads_store:
             self._send(queued[0])

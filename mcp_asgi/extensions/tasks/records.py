@@ -52,7 +52,7 @@ class TaskStore:
         return _decode(record, Task) if record else None
 
     def get_input(self, id: str) -> TaskInput | None:
-        record = self.store.get(INPUT, id)
+        record = self.store.get(INPUT, id) if _ID.fullmatch(id) else None
         return _decode(record, TaskInput) if record else None
 
     def oldest(self, state: State, limit: int) -> list[Task]:

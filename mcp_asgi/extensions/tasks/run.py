@@ -13,7 +13,7 @@ from mcp_asgi.handlers.failures import Unexpected
 from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.http.opener import RequestOpener, RequestRefused
 from mcp_asgi.protocol import jsonrpc
-from mcp_asgi.protocol.errors import CANCELLED, McpError, Refusal
+from mcp_asgi.protocol.errors import CANCELLED, INTERNAL_ERROR, McpError, Refusal
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.runtime.loggers import get_logger
@@ -24,6 +24,7 @@ logger = get_logger()
 
 Step = Callable[[Task], bool]
 _MAX_MESSAGE = 1000
+_EXPIRED = "The task has waited for so long that its arguments have expired."
 
 
 class TaskCall(Call):
@@ -31,8 +32,9 @@ class TaskCall(Call):
 
 
 class Run:
-    def __init__(self, task: Task, token: str) -> None:
+    def __init__(self, task: Task, given: TaskInput | None, token: str) -> None:
         self.task = task
+        self._given = given
         self.token = token  # The task's lease names it.
         self.progress: Json = {}  # The worker saves it in the background, so no handler waits.
         self.renewed_at = time.monotonic()
@@ -45,10 +47,10 @@ class Run:
         if self._call is not None:
             self._call.job.cancel()
 
-    def execute(
-        self, server: ServerState, opener: Callable[[], RequestOpener], given: TaskInput
-    ) -> Step:
+    def execute(self, server: ServerState, opener: Callable[[], RequestOpener]) -> Step:
         """Return how the run has ended. By then the host has committed or rolled back."""
+        if (given := self._given) is None:
+            return partial(Task.fail, error=McpError(INTERNAL_ERROR, _EXPIRED))
         try:
             work = partial(self._call_tool, server, given)
             principal = Principal.from_json(given.principal)

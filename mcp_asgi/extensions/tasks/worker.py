@@ -10,14 +10,13 @@ from mcp_asgi.extensions.tasks.records import TaskStore
 from mcp_asgi.extensions.tasks.run import Run, Step
 from mcp_asgi.extensions.tasks.task import Task
 from mcp_asgi.http.opener import RequestOpener
-from mcp_asgi.protocol.errors import INTERNAL_ERROR, McpError, Unavailable
+from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.runtime import timers
 from mcp_asgi.runtime.threads import Daemon, at_fork
 from mcp_asgi.server.state import ServerState
 
 _TICK_SECONDS = 0.25  # How soon progress is saved, and a cancellation is noticed.
 _SAVE_ATTEMPTS = 300  # A second apart.
-_EXPIRED = McpError(INTERNAL_ERROR, "The task waited for so long that its arguments have expired.")
 
 
 class Worker:
@@ -38,20 +37,17 @@ class Worker:
 
     def claim(self, id: str) -> Run | None:
         """Of all who try for one queued task, in any process, only one gets a run."""
-        token = secrets.token_hex(8)
+        # The input is read first, so that a store that fails now leaves the task queued.
+        given, token = self.tasks.get_input(id), secrets.token_hex(8)
         task = self.tasks.change(id, partial(Task.claim, run=token))
-        return Run(task, token) if task else None
+        return Run(task, given, token) if task else None
 
     def execute(self, run: Run) -> None:
         self._runs.add(run)
         self._leases.wake()
         ending: Step = Task.lose
         try:
-            given = self.tasks.get_input(run.task.id)
-            if given is None:
-                ending = partial(Task.fail, error=_EXPIRED)
-            else:
-                ending = run.execute(self._server, self._opener, given)
+            ending = run.execute(self._server, self._opener)
         finally:
             run.cancel()  # A job queue's time limit interrupts this thread, and not the handler's.
             self._finish(run, ending)
