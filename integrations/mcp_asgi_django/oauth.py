@@ -2,14 +2,31 @@
 
 from typing import Any
 
+from django.urls import URLPattern, path
 from oauth2_provider.settings import oauth2_settings
+from oauth2_provider.views import OAuthServerMetadataView
 from oauthlib.common import Request
 
 from mcp_asgi.oauth import InvalidToken, Token, TokenVerifier
+from mcp_asgi_django.oauth_clients import RegistrationView
+
+
+def toolkit_urls(prefix: str = "") -> list[URLPattern]:
+    """What MCP clients need beside the toolkit's own URLs, which are included at `prefix`.
+
+    Put these in the root URLconf, before the toolkit's.
+    """
+    prefix = prefix.strip("/")
+    metadata = f".well-known/oauth-authorization-server/{prefix}".rstrip("/")
+    return [
+        path(f"{prefix}/register/".lstrip("/"), RegistrationView.as_view()),
+        # Clients look for this at the root of the site, wherever the toolkit is.
+        path(metadata, OAuthServerMetadataView.as_view()),
+    ]
 
 
 class ToolkitVerifier(TokenVerifier):
-    """`issuer` is the site's public URL, as its authorization server metadata gives it.
+    """`issuer` is the public URL at which the toolkit's URLs are included, with no last slash.
 
     The toolkit takes a token that names no resource to be good everywhere, and one for a URL to
     be good for all below it. Here neither is enough: the token must name this endpoint.
