@@ -1,8 +1,7 @@
-"""A notebook on Flask-Login and Flask-SQLAlchemy. Browsers send a cookie, MCP clients a key."""
+"""A notebook on Flask-Login and Flask-SQLAlchemy. MCP clients log in on its own login page."""
 
-import hashlib
 import os
-import secrets
+import re
 
 import click
 from flask import Flask, redirect, render_template, request
@@ -13,6 +12,7 @@ from pydantic import BaseModel
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from mcp_asgi import Server
+from mcp_asgi.oauth import SiteLogin
 from mcp_asgi_flask import mount
 
 app = Flask(__name__, instance_path=os.getcwd())
@@ -29,7 +29,6 @@ class User(UserMixin, db.Model):
     id = db.mapped_column(db.Integer, primary_key=True)
     name = db.mapped_column(db.String, unique=True, nullable=False)
     password_hash = db.mapped_column(db.String, nullable=False)
-    key_digest = db.mapped_column(db.String, unique=True, nullable=False)
 
 
 class Note(db.Model):
@@ -38,23 +37,19 @@ class Note(db.Model):
     text = db.mapped_column(db.Text, nullable=False)
 
 
-def digest(key):
-    return hashlib.sha256(key.encode()).hexdigest()
-
-
 def my_notes():
     return db.select(Note).filter_by(user_id=current_user.id).order_by(Note.id.desc())
 
 
 @logins.user_loader
-def user_from_cookie(id):
+def load_user(id):
     return db.session.get(User, int(id))
 
 
-@logins.request_loader
-def user_from_key(request):
-    key = request.authorization and request.authorization.token
-    return db.session.scalar(db.select(User).filter_by(key_digest=digest(key))) if key else None
+def next_page():
+    """Where the browser was going, such as the consent page. It must be a path on this site."""
+    path = request.args.get("next", "")
+    return path if re.fullmatch(r"/\w[!-~]*", path) else "/"
 
 
 @app.route("/login", methods=["GET", "POST"])
@@ -63,7 +58,7 @@ def login():
         user = db.session.scalar(db.select(User).filter_by(name=request.form["name"]))
         if user and check_password_hash(user.password_hash, request.form["password"]):
             login_user(user)
-            return redirect("/")
+            return redirect(next_page())
     return render_template("page.html", failed=request.method == "POST")
 
 
@@ -77,15 +72,12 @@ def index():
 @click.argument("name")
 @click.password_option()
 def add_user(name, password):
-    """Create an account, and print its API key."""
+    """Create an account."""
     db.create_all()
     if db.session.scalar(db.select(User).filter_by(name=name)):
         raise click.ClickException("That name is taken.")
-    key = secrets.token_urlsafe(32)
-    password_hash = generate_password_hash(password)
-    db.session.add(User(name=name, password_hash=password_hash, key_digest=digest(key)))
+    db.session.add(User(name=name, password_hash=generate_password_hash(password)))
     db.session.commit()
-    click.echo(key)
 
 
 # Everything above is an ordinary Flask app. This is all that MCP adds.
@@ -120,4 +112,4 @@ def note(id: int) -> str:
     return db.first_or_404(my_notes().filter_by(id=id)).text
 
 
-mount(app, mcp, "/mcp", auth=login_required)
+mount(app, mcp, "/mcp", auth=SiteLogin(login_required))

@@ -1,4 +1,4 @@
-"""Start a fresh shop on loopback, call it over MCP, and serve until Ctrl-C.
+"""Start a fresh shop on loopback, show what MCP clients can do with it, and serve until Ctrl-C.
 
 Its database and every secret are made for this run, and are gone afterwards.
 """
@@ -16,26 +16,71 @@ from contextlib import suppress
 import django
 import uvicorn
 from django.core.management import call_command
-from mcp import Client
-from mcp.client.oauth import BearerAuth
 
-REPORT = """
-Called the tool my_account as "customer", with the official MCP client:
+from examples.shop.visitor import Visitor
 
-{answer}
+# Each step of the tour has a heading as its docstring, and yields the lines to print below that.
 
-Paste this into an MCP client's configuration:
+
+async def log_in(customer, staff):
+    """The official MCP client, given only the URL, logged in on the shop's own login page"""
+    account = await customer.call("my_account")
+    yield f"my_account: {account['username']}, with {len(account['orders'])} order"
+
+
+async def list_tools(customer, staff):
+    """Each user gets the tools that their permissions allow"""
+    for visitor in (customer, staff):
+        listed = await visitor.client.list_tools()
+        yield f"{visitor.username}: {len(listed.tools)} tools"
+
+
+async def place_order(customer, staff):
+    """A tool asks before it acts"""
+    order = await customer.call("place_order", sku="pen", quantity=2)
+    yield f"place_order: order {order['id']}, for {order['total']} euros"
+
+
+async def use_the_admin(customer, staff):
+    """Staff get the Django admin as tools, under its own rules"""
+    found = await staff.call("admin_search", model="shop.order", search="pen")
+    yield f"admin_search: {found['total']} order for a pen"
+    ids = [row["id"] for row in found["rows"]]
+    done = await staff.call("admin_action", model="shop.order", action="refund", ids=ids)
+    yield f"admin_action: {done['messages'][0]}"
+
+
+STEPS = [log_in, list_tools, place_order, use_the_admin]
+
+YOUR_TURN = """
+Now try it yourself. Log in as "customer" or "staff".
+
+Password:  {password}
+MCP:       {url}/mcp
+Shop:      {url}/
+Admin:     {url}/admin/
+
+Open the MCP URL in a browser for its home page: it has the set-up for each client, a form
+to try the tools, and the connections and calls from above. Or give that URL to a client.
+
+A client that cannot log in can use this personal token of the customer's:
 
 {configuration}
 
-Without "headers", the client opens the shop's own login and consent pages instead.
-
-Shop:      {url}/
-Admin:     {url}/admin/
-Accounts:  customer, staff
-Password:  {password}
-
 Serving until Ctrl-C."""
+
+
+async def tour(url, password):
+    customer, staff = Visitor(url, "customer", password), Visitor(url, "staff", password)
+    async with customer.connected(), staff.connected():
+        for number, step in enumerate(STEPS, 1):
+            print(f"\n{number}. {step.__doc__}")
+            async for line in step(customer, staff):
+                print(f"   {line}")
+        token = await asyncio.to_thread(customer.make_personal_token, "Demo configuration")
+    shop = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
+    configuration = json.dumps({"mcpServers": {"shop": shop}}, indent=2)
+    print(YOUR_TURN.format(url=url, password=password, configuration=configuration), flush=True)
 
 
 def listen():
@@ -49,37 +94,23 @@ def listen():
     sys.exit(problem)
 
 
-def prepare(url, folder, password):
-    """Set the shop up in `folder`, and return an access token of the customer's."""
+def prepare(folder, password):
     # Set, not defaulted: the shell may be pointing at a real project's settings.
     os.environ["DJANGO_SETTINGS_MODULE"] = "examples.shop.settings"
-    os.environ["SHOP_URL"] = url
+    os.environ["SHOP_HOST"] = "127.0.0.1"
     os.environ["SHOP_DATABASE"] = os.path.join(folder, "shop.sqlite3")
     os.environ["SHOP_SECRET_KEY"] = secrets.token_urlsafe(50)
     django.setup()
-    from examples.shop.seed import issue_token, seed
+    from examples.shop.seed import seed
 
     call_command("migrate", verbosity=0)
     seed(password)
-    return issue_token("customer")
 
 
-async def show(url, token, password):
-    async with Client(f"{url}/mcp", auth=BearerAuth(token)) as client:
-        result = await client.call_tool("my_account")
-    if result.is_error:
-        raise RuntimeError(result.content[0].text)
-    shop = {"type": "http", "url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}
-    answer = json.dumps(result.structured_content, indent=2)
-    configuration = json.dumps({"mcpServers": {"shop": shop}}, indent=2)
-    report = REPORT.format(answer=answer, configuration=configuration, url=url, password=password)
-    print(report, flush=True)
-
-
-async def serve(listener, url, token, password):
+async def serve(listener, url, password):
     config = uvicorn.Config("examples.shop.asgi:application", lifespan="off", log_level="warning")
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(show(url, token, password))
+        tasks.create_task(tour(url, password))
         await uvicorn.Server(config).serve([listener])
 
 
@@ -89,7 +120,8 @@ def main():
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         print(f"Setting up the shop at {url} ...", flush=True)
         password = secrets.token_hex(6)
-        asyncio.run(serve(listener, url, prepare(url, folder, password), password))
+        prepare(folder, password)
+        asyncio.run(serve(listener, url, password))
 
 
 if __name__ == "__main__":

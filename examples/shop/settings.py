@@ -1,11 +1,9 @@
-"""An ordinary Django project. mcp-asgi needs no setting."""
+"""An ordinary Django project. All that mcp-asgi needs here is its place in INSTALLED_APPS."""
 
 import os
-from urllib.parse import urlsplit
 
-SITE_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 SECRET_KEY = os.environ["SHOP_SECRET_KEY"]
-ALLOWED_HOSTS = [urlsplit(SITE_URL).hostname]
+ALLOWED_HOSTS = [os.environ.get("SHOP_HOST", "127.0.0.1")]
 
 DATABASES = {
     "default": {
@@ -25,8 +23,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "oauth2_provider",
-    "mcp_asgi_django",  # For `python -m django mcp`. The endpoint works without it.
+    "mcp_asgi_django",  # It has the table for tokens, and the command `python -m django mcp`.
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -63,29 +60,4 @@ LOGGING = {
     "disable_existing_loggers": False,
     "handlers": {"console": {"class": "logging.StreamHandler", "level": "ERROR"}},
     "root": {"handlers": ["console"]},
-}
-
-OAUTH2_PROVIDER = {
-    "SCOPES": {"shop:read": "See products and orders", "shop:write": "Act in the shop as you"},
-    "DEFAULT_SCOPES": ["shop:read"],
-    "OIDC_ISS_ENDPOINT": SITE_URL,
-    # MCP clients are strangers. They register themselves, or name a document that describes them.
-    "DCR_ENABLED": True,
-    "DCR_REGISTRATION_PERMISSION_CLASSES": ["oauth2_provider.dcr.AllowAllDCRPermission"],
-    "CIMD_ENABLED": True,
-    "ALLOW_LOCALHOST_LOOPBACK": True,
-    "OAUTH2_GRANT_TYPES_SUPPORTED": ["authorization_code", "refresh_token"],
-    "OAUTH2_TOKEN_ENDPOINT_AUTH_METHODS_SUPPORTED": [
-        "none",
-        "client_secret_basic",
-        "client_secret_post",
-    ],
-    # OAuth 2.1, which MCP requires. The toolkit's defaults still allow the older ways.
-    "COMPLIANT_BCP_RFC9700_ACCESS_TOKEN_TRANSPORT": True,
-    "COMPLIANT_BCP_RFC9700_AUTHZ_RESPONSE_ISS": True,
-    "COMPLIANT_BCP_RFC9700_IMPLICIT_GRANT": True,
-    "COMPLIANT_BCP_RFC9700_PASSWORD_GRANT": True,
-    "COMPLIANT_BCP_RFC9700_PKCE_METHOD": True,
-    "COMPLIANT_BCP_RFC9700_TOKEN_STORAGE": True,
-    "REFRESH_TOKEN_REUSE_PROTECTION": True,
 }

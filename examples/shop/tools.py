@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated
 
+from django.contrib import admin
 from django.contrib.auth.decorators import permission_required
 from django.db import transaction
 from django.db.models.signals import post_save
@@ -13,8 +14,12 @@ from pydantic import BaseModel, Field
 
 from examples.shop import models
 from mcp_asgi import Ask, Confirm, Context, Server, ToolError
+from mcp_asgi_django import expose_admin
 
 mcp = Server("shop", instructions="A stationery shop. Find a product's SKU before you order it.")
+
+# Staff can search, edit and run actions as they can in the admin. Nobody else sees these tools.
+expose_admin(mcp, admin.site, write=[models.Product, models.Order])
 
 
 # A result is read through its declared type, so only these fields of a row ever leave.
@@ -56,7 +61,7 @@ def my_account(request) -> Account:
     return {"username": request.user.username, "orders": orders}
 
 
-@mcp.tool(scopes=["shop:write"], destructive=False)
+@mcp.tool(destructive=False)
 def place_order(
     request,
     sku: str,
@@ -69,8 +74,7 @@ def place_order(
     return get_object_or_404(models.Product, sku=sku).sell(request.user, quantity)
 
 
-# A scope is what the user lets this client do. A permission is what the shop lets the user do.
-@mcp.tool(scopes=["shop:write"], guards=[permission_required("shop.refund_order")])
+@mcp.tool(guards=[permission_required("shop.refund_order")])
 def refund_order(order_id: int) -> Order:
     """Refund any customer's order, and put its goods back in stock."""
     order = get_object_or_404(models.Order, pk=order_id)
@@ -78,7 +82,7 @@ def refund_order(order_id: int) -> Order:
     return order
 
 
-@mcp.tool(scopes=["shop:write"], guards=[permission_required("shop.change_product")])
+@mcp.tool(guards=[permission_required("shop.change_product")])
 def receive_delivery(
     counts: Annotated[dict[str, Annotated[int, Field(ge=1, le=10_000)]], Field(max_length=100)],
     ctx: Context,

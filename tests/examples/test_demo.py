@@ -29,9 +29,13 @@ async def call_as_configured(configuration):
 @pytest.mark.parametrize("stop", [signal.SIGINT, extra(signal.SIGTERM)])
 def test_it_calls_prints_serves_and_cleans_up(tmp_path, stop):
     with Demo(TMPDIR=str(tmp_path), DJANGO_SETTINGS_MODULE="another.project") as demo:
-        assert demo.answer["username"] == "customer"
-        assert demo.answer["orders"][0]["total"] == "24.00"
-        assert asyncio.run(call_as_configured(demo.configuration)) == demo.answer
+        assert "my_account: customer, with 1 order" in demo.log
+        assert "admin_action: Refunded 1 of 1." in demo.log
+        orders = asyncio.run(call_as_configured(demo.configuration))["orders"]
+        assert [(each["total"], each["refunded"]) for each in orders] == [
+            ("69.00", True),
+            ("24.00", False),
+        ]
         assert "Fountain pen" in httpx.get(demo.url).text
         assert list(tmp_path.glob("shop-*/shop.sqlite3"))
         demo.popen.send_signal(stop)

@@ -6,32 +6,47 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from tests.harness.processes import ROOT, serve
+from tests.examples.demo import importable_root
+from tests.harness.processes import serve
 from tests.harness.wire import ERAS, MODERN, RpcError, Wire, text
+from tests.login.actors import App, Browser, http_client, text_of
 
 
 @pytest.fixture(scope="module")
 def tasks(tmp_path_factory):
     """The app, started by the commands in its README."""
-    env = {"TASKS_DATABASE": f"sqlite:///{tmp_path_factory.mktemp('tasks') / 'db'}"}
-
-    def add(role):
+    folder = tmp_path_factory.mktemp("tasks")
+    env = {"TASKS_SECRET_KEY": "k" * 32, "PYTHONPATH": importable_root()}
+    for role in ("user", "admin"):
         command = [sys.executable, "-m", "examples.fastapi_app.app", f"add-{role}", role]
-        key = subprocess.check_output(command, env=os.environ | env, cwd=ROOT, text=True)
-        return {"Authorization": f"Bearer {key.strip()}"}
-
-    keys = {role: add(role) for role in ("user", "admin")}
-    with serve("uvicorn", "examples.fastapi_app.app:app", env=env) as process:
-        process.keys = keys
+        # In a session of its own it has no terminal, and so reads the password from its input.
+        typed = {"input": b"for-tests\n", "start_new_session": True}
+        subprocess.run(command, env=os.environ | env, cwd=folder, check=True, **typed)
+    with serve("uvicorn", "examples.fastapi_app.app:app", env=env, cwd=folder) as process:
+        keys = {role: connect(process.url + "/mcp", role) for role in ("user", "admin")}
         process.wire = lambda role, era=MODERN: Wire(process.url + "/mcp", era, keys.get(role))
         yield process
+
+
+def connect(url, name):
+    with http_client() as http, http_client() as cookies:
+        app, browser = App(http, url), Browser(cookies, url)
+        form = app.consent_page(browser)
+        assert "do not match" in text_of(browser.submit(form, username=name, password="wrong"))
+        browser.submit(form, username=name, password="for-tests")
+        return {"Authorization": "Bearer " + app.log_in(browser)["access_token"]}
+
+
+def tasks_from_the_api(url):
+    token = httpx.post(url + "/token", data={"username": "user", "password": "for-tests"}).json()
+    return httpx.get(url + "/tasks", headers={"Authorization": "Bearer " + token["access_token"]})
 
 
 @pytest.mark.parametrize("era", ERAS)
 def test_tools_and_routes_share_users_and_transactions(tasks, era):
     with tasks.wire("user", era) as wire, tasks.wire("admin", era) as other:
         task = wire.value("add_task", title=era)
-        assert httpx.get(tasks.url + "/tasks", headers=tasks.keys["user"]).json() == [task]
+        assert tasks_from_the_api(tasks.url).json() == [task]
         assert other.call("finish_tasks", ids=[task["id"]])["isError"]
         assert text(wire.call("finish_tasks", ids=[task["id"], 999])) == "There is no task 999."
         assert wire.value("list_tasks") == [task]
