@@ -60,8 +60,8 @@ MCP:       {url}/mcp
 Shop:      {url}/
 Admin:     {url}/admin/
 
-Open the MCP URL in a browser for its home page: it has the set-up for each client, a form
-to try the tools, and the connections and calls from above. Or give that URL to a client.
+Give the MCP URL to a client, or open it in a browser. Its pages have the set-up for each
+client, a form to try the tools, and the connections and calls from above.
 
 A client that cannot log in can use this personal token of the customer's:
 

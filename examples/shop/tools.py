@@ -16,10 +16,11 @@ from examples.shop import models
 from mcp_asgi import Ask, Confirm, Context, Server, ToolError
 from mcp_asgi_django import expose_admin
 
-mcp = Server("shop", instructions="A stationery shop. Find a product's SKU before you order it.")
-
-# Staff can search, edit and run actions as they can in the admin. Nobody else sees these tools.
-expose_admin(mcp, admin.site, write=[models.Product, models.Order])
+mcp = Server(
+    "shop",
+    title="Example Shop",
+    instructions="A stationery shop. Find a product's SKU before you order it.",
+)
 
 
 # A result is read through its declared type, so only these fields of a row ever leave.
@@ -98,6 +99,10 @@ def receive_delivery(
         products[-1].add_stock(count)
         ctx.progress(len(products), len(counts), products[-1].name)
     return products
+
+
+# Staff can search, edit and run actions as they can in the admin. Nobody else sees these tools.
+expose_admin(mcp, admin.site, write=[models.Product, models.Order])
 
 
 @mcp.resource("shop://products/{sku}")
