@@ -8,12 +8,17 @@ from typing import Any
 from mcp_asgi.expose.names import path_words, words
 from mcp_asgi.expose.operation import Operation
 from mcp_asgi.handlers.items import as_prefix, as_tuple
+from mcp_asgi.runtime.loggers import get_logger
+
+logger = get_logger()
 
 # A model that is already logged in has no business with these, and they return secrets.
 _CREDENTIALS = re.compile(
     r"\b((log|sign) ?(in|on|out|off)|(auth|access|refresh)?tokens?|passwords?|passwd|jwt|oauth2?"
     r"|api ?keys?|t?otp|[2m]fa)\b"
 )
+_ITEM = re.compile(r"/\{\w+\}/?$")
+_PLURAL = re.compile(r"[^su]s/?$")
 
 
 def offered(operations: Iterable[Operation]) -> list[Operation]:
@@ -21,6 +26,10 @@ def offered(operations: Iterable[Operation]) -> list[Operation]:
     first: dict[tuple[str, str], Operation] = {}
     for each in operations:
         first.setdefault((each.method, each.path), each)
+    with_items = {_ITEM.sub("", path) for _, path in first if _ITEM.search(path)}
+    for (method, path), each in first.items():
+        is_collection = path.rstrip("/") in with_items or _PLURAL.search(path)
+        each.is_list = method == "GET" and bool(is_collection) and not _ITEM.search(path)
     return [each for each in first.values() if each.in_bulk]
 
 
@@ -35,7 +44,11 @@ def is_chosen(name: str, operation: Operation, options: Mapping[str, Any]) -> bo
     included = list(_matching("include", name, operation, options))
     if _handles_credentials(operation):
         exact = (name, operation.path)
-        return any(glob in exact or _CREDENTIALS.search(" ".join(words(glob))) for glob in included)
+        if any(glob in exact or _CREDENTIALS.search(" ".join(words(glob))) for glob in included):
+            return True
+        route = f"{operation.method} {operation.path}"
+        logger.info("expose(): %s is left out, as it seems to handle credentials.", route)
+        return False
     return bool(included) or "include" not in options
 
 

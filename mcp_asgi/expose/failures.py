@@ -97,6 +97,8 @@ def _failure(sub: SubRequest, fields: Fields) -> McpError:
     if written and status >= 400 and written != error.message:
         is_vague = status >= 500 or error.status == 401
         error.message = f"{error.message.rstrip('.')}: {written}" if is_vague else written
+    if status in (412, 428) and fields.described.takes_etag:
+        error.message += " Read the item, and pass the ETag that comes with it as etag."
     if (wait := headers.get("Retry-After", "")).isdecimal():
         error.message += f" (Retry after {wait[:9]} seconds.)"
     return error

@@ -47,7 +47,7 @@ class Fields:
         self.models: dict[Place, Model] = {}
         self.is_html_form = False
         self.override: Json | None = options.get("input_schema")
-        self._operation, self._reader = operation, reader
+        self._operation, self._reader, self._in_bulk = operation, reader, in_bulk
         self._ignore_extra = options["ignore_extra"]
         self._definitions: Json = {}
         found = self.described = _described(operation, options, in_bulk)
@@ -70,7 +70,7 @@ class Fields:
         if self.override is not None:
             self._take_override(self.override)
         self.extra_place = self._extra_place()
-        self._lists_skip_rows = in_bulk and self._has_no_pages()
+        self._lists_skip_rows = operation.is_list and not any(map(_PAGING.match, self.by_name))
 
     def _take_models(self, options: Mapping[str, Any]) -> None:
         found, declared = self.described, self._operation.declared
@@ -108,7 +108,7 @@ class Fields:
         only = _merged(_without_null(schema))
         if "properties" in only and not only.get("additionalProperties"):
             self._spread("body", only, required)
-        elif schema == openapi.FILE and not self.described.media_type.endswith("json"):
+        elif schema == openapi.FILE:
             self._add(Field("body", None, UPLOAD, required, is_file=True), "file")
         elif self.is_form and only.get("type", "object") != "object":
             raise ValueError("its form has no fields. Pass form= with a model of them")
@@ -166,11 +166,6 @@ class Fields:
         is_open = place in self.guessed and not has_whole_body and not self._ignore_extra
         return place if is_open else None
 
-    def _has_no_pages(self) -> bool:
-        """Whether a long list could come back, with no argument of the view's for the rest."""
-        is_list = self._operation.method == "GET" and re.search(r"s/?$", self._operation.path)
-        return bool(is_list) and not any(map(_PAGING.match, self.by_name))
-
     @property
     def is_form(self) -> bool:
         return self.described.media_type in (FORM, MULTIPART)
@@ -196,7 +191,9 @@ class Fields:
             schema["required"] = required
         if not (self._ignore_extra or self.extra_place or self.override):
             schema["additionalProperties"] = False
-        return schema | ({"$defs": self._definitions} if self._definitions else {})
+        if self._definitions:
+            schema["$defs"] = self._definitions
+        return openapi.with_short_enums(schema) if self._in_bulk else schema
 
     def argument_at(self, place: object, location: Path) -> Path:
         """Translate where the view found a problem into the name that the client knows."""

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from mcp_asgi.expose.openapi import Description
 from mcp_asgi.expose.operation import Operation, Subject
@@ -16,8 +17,8 @@ _WRITES = ("create", "add", "new", "edit", "update", "change", "delete", "remove
 _VAGUE = {
     *_WRITES,
     *("get", "post", "put", "patch", "list", "listing", "index", "detail", "details", "retrieve"),
-    *("read", "show", "partial", "all", "one", "by", "id", "api", "view", "resource", "root"),
-    *("handler", "wrapper", "wrapped", "inner", "template", "form", "search", "find"),
+    *("read", "show", "partial", "all", "one", "by", "id", "api", "view", "views", "resource"),
+    *("root", "handler", "wrapper", "wrapped", "inner", "template", "form", "search", "find"),
 }
 _ACTIONS = {"PUT": "update", "PATCH": "partial_update", "DELETE": "delete"}
 # A longer ending stands before a shorter one that it includes.
@@ -27,6 +28,7 @@ _SENTENCES = {
     "get": "Get one {singular}.",
     "retrieve": "Get one {singular}.",
     "detail": "Get one {singular}.",
+    "find": "Find one {singular}.",
     "create": "Create one {singular}.",
     "partial_update": "Change some fields of one {singular}.",
     "update": "Update one {singular}.",
@@ -43,7 +45,13 @@ def fitted(name: str, also: str = "") -> str:
     fit = re.sub(rf"[^\w{also}-]+", "_", plain, flags=re.ASCII).strip("_")
     if fit and len(fit) <= MAX_NAME and plain.isascii():
         return fit
-    return f"{fit[: MAX_NAME - 7]}_{_digest(name)}".lstrip("_")
+    return f"{fit[: MAX_NAME - 7]}_{_digest(name)}"
+
+
+def tool_name(name: str) -> str:
+    """Gemini wants a letter or `_` first."""
+    name = fitted(name)
+    return name if re.match("[A-Za-z_]", name) else fitted(f"_{name}")
 
 
 def _digest(text: str) -> str:
@@ -64,10 +72,10 @@ def unique_names(
     """Give each operation the first of its possible names that no other wants."""
     shared = Counter((each.name, each.path) for each in operations)
     choices = [_choices(each, shared[each.name, each.path] > 1) for each in operations]
-    names = [fitted(prefix + next(each)) for each in choices]
+    names = [tool_name(prefix + next(each)) for each in choices]
     while True:
         claims = [
-            (name, name == fitted(prefix + (each.operation_id or "")))
+            (name, name == tool_name(prefix + (each.operation_id or "")))
             for name, each in zip(names, operations, strict=True)
         ]
         wanted, by_id = Counter(names), Counter(name for name, is_id in claims if is_id)
@@ -79,32 +87,40 @@ def unique_names(
         if not losers:
             return names
         for at in losers:
-            names[at] = fitted(prefix + next(choices[at]))
+            names[at] = tool_name(prefix + next(choices[at]))
 
 
 def _choices(operation: Operation, has_other_methods: bool) -> Iterator[str]:
     if operation.operation_id and not _VAGUE.issuperset(words(operation.operation_id)):
         yield operation.operation_id
-    own = words(operation.name)
-    own = [word for word in own if word != "api"][: -1 if own[-1:] == ["view"] else None]
-    nouns = [word for word in own if word not in _VAGUE]
-    in_path = path_words(operation.path)
-    resource = [word for word in in_path if word not in _VAGUE and not re.fullmatch(r"v\d+", word)]
-    action = _action(operation, own)
-    # "tag" would not say that it deletes one.
+    own = [word for word in words(operation.name) if word != "api"]
+    own = own[:-1] if own[-1:] in (["view"], ["views"]) else own
+    nouns, action = _nouns(own), _action(operation, own)
+    parts = [_nouns(path_words(part)) for part in operation.path.split("/")]
+    parts = [part for part in parts if part]
+    resources = [part for part in parts if not re.fullmatch(r"v\d+", part[0])] or [["site"]]
+    # A view that is only called "tag" would not say that it deletes one.
     if nouns and not has_other_methods and (len(own) > 1 or operation.method not in _ACTIONS):
         yield "_".join(own)
-        yield "_".join([*[word for word in resource if word not in own][-1:], *own])
+        others = [part for part in resources if not set(own).issuperset(part)]
+        yield "_".join([*chain(*others[-1:]), *own])
     else:
-        yield "_".join([*(nouns or resource[-1:] or ["site"]), action])
-    for place in (resource, [word for word in in_path if word not in ("api", action)]):
-        name = "_".join([*(place or ["site"]), action])
-        yield name
+        yield "_".join([*(nouns or resources[-1]), action])
+    yield "_".join([*chain(*resources), action])
+    whole_path = [word for word in path_words(operation.path) if word not in ("api", action)]
+    name = "_".join([*(whole_path or ["site"]), action])
+    yield name
     if operation.segments:
         yield f"{name}_by_{'_and_'.join(operation.segments)}"
     while True:
         name += "_" + _digest(operation.method + operation.path)
         yield name
+
+
+def _nouns(said: list[str]) -> list[str]:
+    """Drop the vague words at both ends: "get_user_by_group_by_id" gives "user_by_group"."""
+    places = [at for at, word in enumerate(said) if word not in _VAGUE]
+    return said[places[0] : places[-1] + 1] if places else []
 
 
 def _action(operation: Operation, own: list[str]) -> str:
@@ -114,7 +130,7 @@ def _action(operation: Operation, own: list[str]) -> str:
         return _ACTIONS[operation.method]
     if said := [word for word in own if word in ("search", "find", "list")]:
         return said[0]
-    return "list" if re.search(r"[^su]s/?$", operation.path) else "get"
+    return "list" if operation.is_list else "get"
 
 
 def description(name: str, operation: Operation, described: Description, in_bulk: bool) -> str:
@@ -142,7 +158,8 @@ def _sentence(name: str, operation: Operation) -> str:
         text = _SENTENCES[ending].replace(" one", "").format_map(Subject(noun, noun)._asdict())
     else:
         text = f"{noun.capitalize()}."
-    return f"{text} {(subject and subject.explanation) or f'({operation.method} {operation.path})'}"
+    explanation = subject and subject.explanation
+    return f"{text} {explanation or f'({operation.method} {operation.path})'}"
 
 
 def _shortened(text: str) -> str:

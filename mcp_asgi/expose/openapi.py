@@ -10,6 +10,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 FILE: Json = {"type": "string", "format": "binary"}
+MAX_ENUM = 100
 
 _NOT_OF_SCHEMA = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
 _NOISE = ("title", "writeOnly", "readOnly", "xml", "externalDocs")
@@ -96,6 +97,8 @@ def _read_body(found: Description, request: Json, components: Json) -> None:
     found.body_required = bool(request.get("required"))
     if found.media_type in usable:
         found.body = standalone(content[found.media_type].get("schema", {}), components)
+        if found.media_type.endswith("json") and found.body.get("format") == FILE["format"]:
+            found.body = {}  # The view parses the JSON itself.
     else:
         found.body = {"type": "string"} if found.media_type.startswith("text/") else FILE
     for name, encoding in content.get(MULTIPART, content.get(FORM, {})).get("encoding", {}).items():
@@ -178,6 +181,17 @@ def loosened(node: Json) -> Json:
     for bound in ("minimum", "maximum"):  # The range of a database's column tells nobody much.
         if not isinstance(limit := node.get(bound), int | float) or abs(limit) >= 2**31 - 1:
             node.pop(bound, None)
+    return node
+
+
+def with_short_enums(node: Json) -> Json:
+    """A list of every time zone is 8 kB in each tool that has it. The view still checks them."""
+    node = schemas.mapped(node, with_short_enums)
+    if len(values := node.get("enum", ())) > MAX_ENUM:
+        examples = ", ".join(json.dumps(values[at], ensure_ascii=False) for at in (0, 1, -1))
+        text = f"One of {len(values)} values, such as {examples}."
+        node["description"] = f"{node.get('description', '')}\n{text}".strip()
+        del node["enum"]
     return node
 
 

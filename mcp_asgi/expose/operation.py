@@ -77,6 +77,7 @@ class Operation:
     operation_id: str | None = None  # Only one that the app's author wrote.
     route_name: str | None = None
     tags: Sequence[str] = ()
+    is_list: bool = False  # Whether its path is that of a collection. Known only in a whole API.
     in_bulk: bool = True  # False for what an API's own documentation leaves out, for example.
 
     # What it takes and returns. `openapi` gives the OpenAPI operation, with its responses if

@@ -38,7 +38,7 @@ _PAGE_SIZES = ("limit", "page_size", "per_page", "size")
 
 class Results:
     def __init__(self, fields: Fields, options: Mapping[str, Any], in_bulk: bool) -> None:
-        self._fields = fields
+        self._fields, self._in_bulk = fields, in_bulk
         self._success_redirect = options["success_redirect"]
         self._rows_size = options.get("max_size", BULK_ROWS_SIZE if in_bulk else 2**20)
         given = options.get("output_schema")
@@ -98,11 +98,13 @@ class Results:
         result, headers = structured(body, self._wrap), sub.response.headers
         for name in sorted(_SHOWN_HEADERS.keys() & headers.keys()):
             notes.append(f"{_SHOWN_HEADERS[name]}: {headers[name]}")
-        if cut_note and (self.schema or {}).get("additionalProperties", True) is True:
+        notes = [*cut_note, *notes]
+        has_room = (self.schema or {}).get("additionalProperties", True) is True
+        if has_room and (cut_note or (notes and self._in_bulk)):
             # Some clients show a model the structured content alone.
             data = msgspec.json.decode(result["structuredContent"], type=dict[str, msgspec.Raw])
-            result["structuredContent"] = jsonrpc.raw(data | {"_truncated": cut_note[0]})
-        result["content"] += map(Text, (*cut_note, *notes))
+            result["structuredContent"] = jsonrpc.raw(data | {"_notes": notes})
+        result["content"] += map(Text, notes)
         return result
 
     def _must_cut(self, sub: SubRequest, body: bytes) -> bool:

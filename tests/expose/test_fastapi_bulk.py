@@ -162,6 +162,28 @@ def test_starlette(caplog):
     mount(app, server, "/mcp", auth=None)
     ada, bob = (Client(TestClient(app), headers={"X-User": name}) for name in ("ada", "bob"))
     [name] = schemas(ada)
-    assert ada.call(name, size=1).value == {"size": "1"}
+    note = "Not among the known arguments, so perhaps ignored: 'size'."
+    assert ada.call(name, size=1).value == {"size": "1", "_notes": [note]}
     assert not schemas(bob)
     assert "GET /in/a is left out: the middleware at '/in'" in caplog.text
+
+
+def test_in_nested_routers_a_call_reaches_only_its_own_route(monkeypatch):
+    app, server, api = FastAPI(), Server("shop"), APIRouter()
+    secret, users = APIRouter(prefix="/users"), APIRouter(prefix="/users")
+    secret.get("/admin")(lambda: "SECRET")
+
+    @users.get("/{name}")
+    def read_user(name: str):
+        return name
+
+    api.include_router(secret)
+    api.include_router(users)
+    app.include_router(api, prefix="/v1")
+    expose(app, server, users)
+    mount(app, server, "/mcp", auth=None)
+    client = Client(TestClient(app))
+    assert "Not found" in error(client.call("read_user", name="admin"))
+    # FastAPI's own choice is used. Without it, each call would search all the routes.
+    monkeypatch.delattr("mcp_asgi_starlette.exposing.routes.flatten")
+    assert client.call("read_user", name="ada").value == "ada"

@@ -3,6 +3,7 @@ import io
 import json
 import random
 import re
+from unittest.mock import ANY
 
 import flask_restx
 import flask_smorest
@@ -125,11 +126,13 @@ def test_smorest(app, version):
     assert listed.keys() == {"pets_list", "adopt", "pets_get", "pets_update", "pets_delete"}
     assert listed["pets_update"]["properties"].keys() == {"id", "name", "ownedBy", "etag"}
     found = client.call("pets_list", ids=[1, 2], tags=["a", "b"], page=1)
-    assert found.value == {"ids": [1, 2], "tags": ["a", "b"]}
+    assert found.value == {"ids": [1, 2], "tags": ["a", "b"], "_notes": [ANY]}
     assert 'X-Pagination: {"total": 7' in found.text
     assert client.call("adopt", name="Rex", photo=NOTE).value == ["Rex", "hello"]
-    etag = client.call("pets_get", id=1).text.partition("ETag: ")[2]
-    assert client.call("pets_update", id=1, name="Tom", etag=etag).value == {"name": "Tom"}
+    # Some clients show a model only the structured content.
+    etag = client.call("pets_get", id=1).value["_notes"][0].removeprefix("ETag: ")
+    assert client.call("pets_update", id=1, name="Tom", etag=etag).value["name"] == "Tom"
+    assert "pass the ETag" in error(client.call("pets_update", id=1, name="Tom"))
     assert "412" in error(client.call("pets_update", id=1, name="Tom", etag='"old"'))
     assert "header" in error(client.call("pets_update", id=1, name="Tom", etag="a\r\nb: c"))
     assert "Missing data" in error(client.call("pets_update", id=1, etag=etag))
@@ -267,7 +270,60 @@ def test_any_api_gets_names_that_fit_and_never_collide(app, seed):
         app.add_url_rule(rule, str(number), view, methods=[method])
     names = schemas(connect(app, app))
     assert len(names) == len(routes)
-    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) and name != "delete" for name in names)
+    assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) for name in names)
+    assert "delete" not in names
+
+
+@pytest.mark.parametrize(
+    ("path", "class_name", "expected"),
+    [
+        ("/user_groups", "UserGroupViews", "user_group"),
+        ("/memberships", "UserByGroupViews", "user_by_group"),
+        ("/sensor_data", "SensorDataAPI", "sensor_data"),
+        ("/v1/meter_readings", "Resource", "meter_readings"),
+        ("/3d-models", "Api", "_3d_models"),
+    ],
+)
+def test_a_collection_and_its_items_are_named_alike(app, path, class_name, expected):
+    handlers = dict.fromkeys(("get", "delete"), lambda self, **_: "")
+    for rule, name in ((f"{path}/", class_name), (f"{path}/<id>", f"{class_name}ById")):
+        app.add_url_rule(rule, view_func=type(name, (MethodView,), handlers).as_view(name))
+    listed = schemas(connect(app, app, methods=["GET"]))
+    assert listed.keys() == {f"{expected}_list", f"{expected}_get"}
+    assert list(listed[f"{expected}_list"]["properties"]) == ["skip_rows"]
+
+
+def test_a_long_list_of_choices_is_shortened_and_the_view_still_checks_it(app):
+    zones = [f"Zone/{number}" for number in range(600)]
+    schema = ma.Schema.from_dict({"zone": ma.fields.Str(validate=ma.validate.OneOf(zones))})
+    app.add_url_rule("/clock", "clock", use_args(schema(), location="query")(lambda query: query))
+    client = connect(app, app)
+    text = 'One of 600 values, such as "Zone/0", "Zone/1", "Zone/599".'
+    assert schemas(client)["clock"]["properties"]["zone"] == {"type": "string", "description": text}
+    assert client.call("clock", zone="Zone/7").value == {"zone": "Zone/7"}
+    assert client.call("clock", zone="Mars").is_error
+
+
+def test_json_that_a_view_parses_itself_is_not_sent_as_a_string(app):
+    app.config.update(OPENAPI_VERSION="3.1.0")
+    api, data = flask_smorest.Api(app), flask_smorest.Blueprint("data", __name__)
+    content = {"application/json": {"schema": {"type": "string", "format": "binary"}}}
+
+    @data.post("/data")
+    @data.doc(requestBody={"content": content})
+    def load_data():
+        return json.loads(request.data)
+
+    api.register_blueprint(data)
+    client = connect(app, api)
+    assert client.call("load_data", body='{"a": 1}').value == {"a": 1}
+
+
+def test_a_route_that_is_left_out_for_its_credentials_is_logged(app, caplog):
+    caplog.set_level("INFO", "mcp_asgi")
+    app.add_url_rule("/tokens", "make_token", echo, methods=["POST"])
+    assert schemas(connect(app, app)) == {}
+    assert "POST /tokens is left out, as it seems to handle credentials" in caplog.text
 
 
 def test_the_parameters_that_a_plain_view_looks_up_are_listed(app):
@@ -462,4 +518,4 @@ def test_what_cannot_be_cut_or_fetched_again(app):
     client = connect(app, "one", "made", max_size=200)
     assert "limit of 200 bytes" in error(client.call("one"))
     made = client.call("made")
-    assert "do not repeat it" in made.raw["structuredContent"]["_truncated"]
+    assert "do not repeat it" in made.raw["structuredContent"]["_notes"][0]

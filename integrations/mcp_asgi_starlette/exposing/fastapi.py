@@ -39,7 +39,8 @@ def _openapi(route: Any, method: str, with_output: bool) -> tuple[Json, Json]:
     # A route that the API's documentation leaves out can still be named here.
     vars(route)["include_in_schema"] = True
     if not with_output:
-        vars(route).update(response_field=None, response_fields={}, responses={})
+        # With a default response, FastAPI does not spend time on describing its own errors.
+        vars(route).update(response_field=None, response_fields={}, responses={"default": {}})
     document = get_openapi(title="-", version="0", routes=[route])
     operation = document["paths"][route.path_format][method.lower()]
     return operation, document.get("components", {}).get("schemas", {})

@@ -42,9 +42,18 @@ def resolve(
         if match is not Match.FULL:
             continue
         if "endpoint" not in child:  # One of FastAPI's included routers.
-            inner = [each for each in flatten([route]) if getattr(each, "route", each) is not route]
-            return resolve(inner, scope, path)
+            return resolve(_candidates(route, child), scope, path)
         if hasattr(route, "routes"):
             return resolve(route.routes, scope | child, path + path_part(route))
         return (child["endpoint"], path + path_part(route)), child["path_params"]
     return None
+
+
+def _candidates(router: Any, child: Scope) -> Sequence[Any]:
+    """FastAPI may have noted which route it chose. That saves a search through all of them."""
+    chosen = None
+    while noted := child.get("fastapi", {}).get("included_match"):
+        _, child, _, chosen = noted
+    if getattr(chosen, "dependant", None) is not None:
+        return [chosen]
+    return [each for each in flatten([router]) if getattr(each, "route", each) is not router]
