@@ -1,6 +1,6 @@
 """Turn a tool's arguments into a request to a view, and its response into a result."""
 
-from mcp_asgi.expose.inspection import enclosed, has_base, layers, query_names, used_by
+from mcp_asgi.expose.inspection import enclosed, form_fields, has_base, layers, query_names, used_by
 from mcp_asgi.expose.models import Guess, is_wtform
 from mcp_asgi.expose.openapi import FILE, FORM, JSON, MULTIPART, as_json, standalone
 from mcp_asgi.expose.operation import (
@@ -42,6 +42,7 @@ __all__ = [
     "check",
     "doc_of",
     "enclosed",
+    "form_fields",
     "has_base",
     "is_forwarded",
     "is_ours",

@@ -15,7 +15,7 @@ logger = get_logger()
 # A model that is already logged in has no business with these, and they return secrets.
 _CREDENTIALS = re.compile(
     r"\b((log|sign) ?(in|on|out|off)|(auth|access|refresh)?tokens?|passwords?|passwd|jwt|oauth2?"
-    r"|api ?keys?|t?otp|[2m]fa)\b"
+    r"|api ?keys?|t?otp|[2m]fa|auth refresh|authenticate|credentials?)\b"
 )
 _ITEM = re.compile(r"/\{\w+\}/?$")
 _PLURAL = re.compile(r"[^su]s/?$")

@@ -51,6 +51,7 @@ class Fields:
         self._ignore_extra = options["ignore_extra"]
         self._definitions: Json = {}
         found = self.described = _described(operation, options, in_bulk)
+        # A plain view that is exposed by itself takes only what the user has described.
         is_guess = not operation.is_exact and (in_bulk or operation.openapi is not None)
         self.guessed: set[Place] = {"query", "body"} if is_guess else set()
         if is_guess:
@@ -217,6 +218,8 @@ def _described(
         found.media_type = operation.body_type
         if in_bulk:
             found.body, found.body_required = {}, False
+    if in_bulk and found.body == {} and operation.reads_form:
+        found.body = {"properties": operation.reads_form}
     return found
 
 

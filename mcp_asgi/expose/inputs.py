@@ -55,8 +55,9 @@ class Inputs:
         properties = dict(schema["properties"])
         if self._operation.method == "GET":
             properties.setdefault(SKIP_ROWS, {"type": "integer"})
-        for name, each in properties.items() if self._fields.is_html_form else ():
-            if each.get("type") in ("integer", "number") and self._is_guessed(name):
+        for name, each in properties.items():
+            is_number = each.get("type") in ("integer", "number")
+            if is_number and self._fields.is_html_form and self._is_guessed(name):
                 properties[name] = {}  # Empty text clears a number too.
         is_open = self._fields.extra_place is not None
         return schema | {"properties": properties, "additionalProperties": is_open}
@@ -76,6 +77,21 @@ class Inputs:
                 problems.append(((SKIP_ROWS,), "Input should be a whole number, 0 or more"))
         if self._check:
             problems += self._check(given)
+        problems += self._add_known(values, given, fixed)
+        if fields.extra_place is not None:
+            problems += self._add_extras(values, fields.extra_place, given, schema, fixed)
+        for place in fields.models:
+            problems += self._apply_model(place, values)
+        if values.parts["body"] and not problems:
+            problems += files.read_uploads(fields, values.parts["body"])
+        if problems:
+            raise InvalidArguments(list(dict.fromkeys(problems)))
+        return values
+
+    def _add_known(self, values: Values, given: Json, fixed: Json) -> Problems:
+        """Put each of the view's arguments in its place, with its fixed value or the client's."""
+        fields = self._fields
+        problems: Problems = []
         for name, each in fields.by_name.items():
             if (source := name if name in fixed else each.key) in fixed:
                 values.parts[each.place][each.key] = self._placed(each, fixed[source], True)
@@ -86,15 +102,7 @@ class Inputs:
                 problems.append(((name,), problem))
             else:
                 values.parts[each.place][each.key] = self._placed(each, given[name], False)
-        if fields.extra_place is not None:
-            problems += self._add_extras(values, fields.extra_place, given, schema, fixed)
-        for place in fields.models:
-            problems += self._apply_model(place, values)
-        if values.parts["body"] and not problems:
-            problems += files.read_uploads(fields, values.parts["body"])
-        if problems:
-            raise InvalidArguments(list(dict.fromkeys(problems)))
-        return values
+        return problems
 
     def _is_guessed(self, name: str) -> bool:
         known = self._fields.by_name.get(name)
@@ -107,10 +115,7 @@ class Inputs:
             return "This goes in a header, so it must be plain ASCII text"
         # The fields of a whole body, or of an object that is spread, cannot leave the schema.
         if fixed and (field.key is None or self._described.styles.get(field.key) == "form"):
-            for item in value if isinstance(value, list) else [value]:
-                for key in fixed.keys() & item.keys() if isinstance(item, dict) else ():
-                    if as_text(item[key]) != as_text(_as_json(fixed[key])):
-                        return f"Its {key!r} cannot be chosen here"
+            return _problem_with_fixed(value, fixed)
         return None
 
     def _placed(self, field: Field, value: Any, is_fixed: bool) -> Any:
@@ -133,7 +138,8 @@ class Inputs:
                 problems.append(((name,), "Unknown argument. It cannot be chosen here"))
             elif name not in values.parts[place]:
                 values.parts[place][name] = given[name]
-                values.extras += [] if self._fields.override else [name]
+                if not self._fields.override:
+                    values.extras.append(name)
         return problems
 
     def _apply_model(self, place: Place, values: Values) -> Problems:
@@ -170,7 +176,8 @@ class Inputs:
             body = body | {k: it for k, it in values.defaults["body"].items() if k not in body}
         headers, data = {"accept": _ACCEPT}, b""
         for name, value in values.parts["header"].items():
-            headers |= {} if value is None else {name: as_text(value)}
+            if value is not None:
+                headers[name] = as_text(value)
         if isinstance(body, Upload):
             headers["content-disposition"] = f"attachment; filename*=utf-8''{quote(body.name)}"
         if has_body or body:
@@ -210,6 +217,15 @@ class Inputs:
         if has_files or media_type == MULTIPART:
             return encoding.multipart(encoding.pairs(body, styles))
         return FORM, urlencode(list(encoding.pairs(body, styles))).encode()
+
+
+def _problem_with_fixed(value: Any, fixed: Json) -> str | None:
+    items = value if isinstance(value, list) else [value]
+    for item in (each for each in items if isinstance(each, dict)):
+        for key in fixed.keys() & item.keys():
+            if as_text(item[key]) != as_text(_as_json(fixed[key])):
+                return f"Its {key!r} cannot be chosen here"
+    return None
 
 
 def _as_json(value: Any) -> Any:

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-_QUERY_STRINGS = ("GET", "args", "query_params")  # Attributes of each framework's request.
+from mcp_asgi.expose.openapi import FILE
+from mcp_asgi.protocol.jsonrpc import Json
+
+# Attributes of each framework's request.
+_QUERY_STRINGS = ("GET", "args", "query_params")
+_FORMS = ("POST", "form")
+_FILES = ("FILES", "files")
 
 
 def layers(function: Any) -> Iterator[Any]:
@@ -40,14 +46,26 @@ def has_base(value: Any, package: str, *names: str) -> bool:
 
 def query_names(*functions: Any) -> list[str]:
     """Find "page" in `request.args.get("page")` or `request.GET["page"]`."""
-    names = []
-    for function in functions:
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        if code is None or not any(name in code.co_names for name in _QUERY_STRINGS):
-            continue
-        steps = [it for it in dis.get_instructions(code) if it.argval not in ("get", "getlist")]
-        for owner, attribute, key in zip(steps, steps[1:], steps[2:], strict=False):
-            is_query = owner.argval == "request" and attribute.argval in _QUERY_STRINGS
-            if is_query and key.opname == "LOAD_CONST" and isinstance(key.argval, str):
-                names.append(key.argval)
-    return list(dict.fromkeys(names))
+    return [name for each in functions for name in _looked_up(each, _QUERY_STRINGS)]
+
+
+def form_fields(function: Any) -> Json:
+    """Find the fields of `request.form["title"]` and `request.FILES["photo"]`, with schemas."""
+    texts = {name: {"type": "string"} for name in _looked_up(function, _FORMS)}
+    return texts | dict.fromkeys(_looked_up(function, _FILES), FILE)
+
+
+def _looked_up(function: Any, attributes: tuple[str, ...]) -> Iterator[str]:
+    """Yield the constant keys that a function looks up in these attributes of `request`."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or not any(name in code.co_names for name in attributes):
+        return
+    steps = [step for step in dis.get_instructions(code) if not _is_get(step)]
+    for owner, attribute, key in zip(steps, steps[1:], steps[2:], strict=False):
+        is_lookup = owner.argval == "request" and attribute.argval in attributes
+        if is_lookup and key.opname == "LOAD_CONST" and isinstance(key.argval, str):
+            yield key.argval
+
+
+def _is_get(step: dis.Instruction) -> bool:
+    return step.opname != "LOAD_CONST" and step.argval in ("get", "getlist")

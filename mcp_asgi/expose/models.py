@@ -80,7 +80,8 @@ def _from_wtforms(form: Any) -> Guess:
         name = each.name or name
         properties[name] = dict(next(known, {"type": "string"})) | _notes(given)
         flags = (getattr(rule, "field_flags", {}) for rule in given.get("validators") or ())
-        required += [name] if any("required" in each for each in flags) else []
+        if any("required" in each for each in flags):
+            required.append(name)
     return Guess({"type": "object", "properties": properties, "required": required}, {}, True)
 
 

@@ -54,7 +54,8 @@ def read(operation: Json, components: Json, with_output: bool) -> Description:
             found.takes_etag |= name.lower() == "if-match"
         elif place in objects:
             objects[place]["properties"][name] = node
-            objects[place]["required"] += [name] if parameter.get("required") else []
+            if parameter.get("required"):
+                objects[place]["required"].append(name)
             found.styles[name] = _style(parameter)
     found.query = standalone(objects["query"], components)
     if objects["formData"]["properties"]:

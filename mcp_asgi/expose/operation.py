@@ -87,6 +87,7 @@ class Operation:
     keeps_to_schema: bool = False  # Whether it does so with responses.
     declared: Json = field(default_factory=dict)  # The `form=` or `query=` that the view names.
     reads_query: Sequence[str] = ()  # The parameters that its code looks up.
+    reads_form: Json = field(default_factory=dict)  # The form fields that it looks up.
     body_type: str | None = None  # The media type that a view with no description seems to read.
     creates: bool = False  # Its form is known to start empty.
     edits: bool = False  # Its form is known to start with an object's values.

@@ -91,7 +91,8 @@ class Page(HTMLParser):
 
     def _start_error(self, tag: str, given: dict[str, str]) -> None:
         if self._error_tags:
-            self._error_tags += [tag] if tag == self._error_tags[0] else []
+            if tag == self._error_tags[0]:  # Its end tag must not be taken for the error's.
+                self._error_tags.append(tag)
         elif tag != "input" and _ERROR_CLASSES.intersection(given.get("class", "").split()):
             named = _ERROR_ID.fullmatch(given.get("id", ""))
             self._error_tags = [tag]
@@ -114,7 +115,8 @@ class Page(HTMLParser):
             self._form = self._forms[0]
         elif tag == "select" and self._select is not None:
             (values, multiple), self._select = self._select, None
-            values += [] if values or multiple else self._options[:1]
+            if not values and not multiple:  # A browser then chooses the first option.
+                values += self._options[:1]
 
 
 def current_form(response: ViewResponse, names: Collection[str]) -> Form:

@@ -77,9 +77,10 @@ class Results:
             disposition, notes = "", [*notes, *note]  # A part must not pass for the file.
         if len(body) > sub.max_size:
             raise sub.too_large()
-        # A view's own messages say more than ours, and may say that nothing was done.
         content = [_content(sub, body, disposition)] if body else []
-        content += [] if body or response.messages else [Text(self._done(sub))]
+        # A view's own messages say more than ours, and may say that nothing was done.
+        if not body and not response.messages:
+            content.append(Text(self._done(sub)))
         if response.status >= 300 and (hint := sub.next_call()):
             notes.append(hint.strip())
         content += map(Text, notes)
@@ -121,12 +122,12 @@ class Results:
         elif cut is not None and cut.shown:
             end, of = sub.skip_rows + cut.shown, "" if is_partial else f" of {cut.total}"
             shown = f"The response was cut to fit. These are rows {sub.skip_rows + 1} to {end}{of}."
-            return cut.body, [f"{shown} {self._way_on(sub, end, values)}"]
+            return cut.body, [f"{shown} {self._how_to_continue(sub, end, values)}"]
         if len(body) > sub.max_size or is_partial or (cut is not None and sub.skip_rows):
             raise sub.too_large()
         return body, []
 
-    def _way_on(self, sub: SubRequest, end: int, values: Values) -> str:
+    def _how_to_continue(self, sub: SubRequest, end: int, values: Values) -> str:
         if sub.method != "GET":
             return "The action has taken effect, so do not repeat it to get the rest."
         names = {f.key: name for name, f in self._fields.by_name.items() if f.place == "query"}

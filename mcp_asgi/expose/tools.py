@@ -171,9 +171,8 @@ def _next_call(sub: SubRequest) -> str:
         if isinstance(tool, ViewTool) and tool.operation.method == "GET" and is_open:
             found = paths.values_in(unquote(target.path), tool.operation.path) or {}
             fixed = {*tool._fixed, *sub.call.caller.path_params}
-            if arguments := [
-                f"{key}={quoted(it)}" for key, it in found.items() if key not in fixed
-            ]:
+            arguments = [f"{key}={quoted(it)}" for key, it in found.items() if key not in fixed]
+            if arguments:
                 return f" To see where it leads, call {tool.key} with {', '.join(arguments)}."
     return ""
 

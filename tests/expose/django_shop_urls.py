@@ -238,6 +238,16 @@ def report(request, year):
     return HttpResponse(year)
 
 
+@require_POST
+def add_receipt(request):
+    return JsonResponse([request.POST["title"], request.FILES["scan"].size], safe=False)
+
+
+@api_view(["POST"])
+def add_invoice(request):
+    return Response([request.POST["title"], request.FILES["scan"].size])
+
+
 def echo(request):
     return JsonResponse({"query": request.GET.dict(), "body": request.body.decode()})
 
@@ -257,6 +267,8 @@ pages = [
     path("enter", auth_views.LoginView.as_view()),
     path("key", obtain_auth_token),
     path("things", things),
+    path("receipts", add_receipt),
+    path("invoices", add_invoice),
 ]
 
 mcp = Server("shop")

@@ -50,6 +50,7 @@ def test_names_and_descriptions(visit):
         *("directory", "profile_update", "scripted_update", "blind_update"),
         *("rename_get", "rename_submit", "group_create", "group_delete", "order", "report"),
         *("lines_list", "lines_create", "next_page", "by_serializer", "admin_edit"),
+        *("add_receipt", "add_invoice"),
     }
     assert listed["member_list"]["description"] == "List users. (GET /rest/members/)"
     assert listed["report"]["inputSchema"]["required"] == ["year"]
@@ -139,6 +140,13 @@ def test_an_upload_does_not_switch_off_what_was_not_given(visit, person):
     for tool in ("person_update", "member_update"):
         assert "- is_active: Field required beside a file" in failure(wire, tool, **given)
     assert wire.value("person_partial_update", **given) == read() == made
+
+
+@pytest.mark.parametrize("name", ["add_receipt", "add_invoice"])
+def test_the_fields_and_files_that_a_view_looks_up_are_listed(visit, name):
+    wire = visit("ada")
+    assert "base64" in tools(wire)[name]["inputSchema"]["properties"]["scan"]["properties"]
+    assert wire.value(name, title="A", scan=SCAN) == ["A", 4]
 
 
 def test_a_delete_view(visit):

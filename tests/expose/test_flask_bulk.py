@@ -319,11 +319,12 @@ def test_json_that_a_view_parses_itself_is_not_sent_as_a_string(app):
     assert client.call("load_data", body='{"a": 1}').value == {"a": 1}
 
 
-def test_a_route_that_is_left_out_for_its_credentials_is_logged(app, caplog):
+@pytest.mark.parametrize("path", ["/tokens", "/auth/refresh", "/authenticate", "/me/credentials"])
+def test_a_route_that_is_left_out_for_its_credentials_is_logged(app, caplog, path):
     caplog.set_level("INFO", "mcp_asgi")
-    app.add_url_rule("/tokens", "make_token", echo, methods=["POST"])
+    app.add_url_rule(path, "echo", echo, methods=["POST"])
     assert schemas(connect(app, app)) == {}
-    assert "POST /tokens is left out, as it seems to handle credentials" in caplog.text
+    assert f"POST {path} is left out, as it seems to handle credentials" in caplog.text
 
 
 def test_the_parameters_that_a_plain_view_looks_up_are_listed(app):
@@ -334,6 +335,27 @@ def test_the_parameters_that_a_plain_view_looks_up_are_listed(app):
     client = connect(app, app)
     assert list(schemas(client)["orders"]["properties"]) == ["page", "q"]
     assert client.call("orders", page=2, q="a").value == [2, "a", None]
+
+
+def test_the_form_fields_and_files_that_a_view_looks_up_are_listed(app):
+    app.config.update(OPENAPI_VERSION="3.1.0")
+    api, described = flask_smorest.Api(app), flask_smorest.Blueprint("described", __name__)
+
+    def add_scan():
+        scan = request.files.get("scan")
+        return [request.form["title"], scan.filename, scan.read().decode(), len(request.form)]
+
+    app.add_url_rule("/plain", view_func=add_scan, methods=["POST"])
+    described.post("/described")(add_scan)
+    api.register_blueprint(described)
+    client = connect(app, app)
+    listed = schemas(client)
+    assert len(listed) == 2
+    for name, schema in listed.items():
+        assert schema["properties"]["title"] == {"type": "string"}
+        assert "base64" in schema["properties"]["scan"]["properties"]
+        sent = client.call(name, title="A", scan=NOTE, unlisted="b")
+        assert sent.raw["structuredContent"]["result"] == ["A", "note.txt", "hello", 2]
 
 
 def test_generated_names_fit_and_stay_apart(app):
@@ -456,7 +478,8 @@ def test_a_form_that_is_declared_nowhere_is_filled_in_as_by_a_browser(app):
 
     @app.route("/edit", methods=["GET", "POST"])
     def note():
-        return request.form.to_dict(flat=False) if request.form.get("b") == "2" else page
+        form = request.form.to_dict(flat=False)
+        return form if form.get("b") == ["2"] else page
 
     client = connect(app, app, methods=["POST"])
     assert client.call("note_create", body={"b": 2, "f": True, "a": None}).value == {

@@ -13,7 +13,7 @@ T = TypeVar("T")
 _UNKNOWN = "The view's permissions depend on the arguments."
 
 
-class Unknown(Mapping[str, Any]):
+class UnknownArguments(Mapping[str, Any]):
     """Stands for a call's arguments. A check that reads them fails, and so hides nothing."""
 
     def __getitem__(self, key: str) -> Any:
@@ -36,11 +36,11 @@ def trial_request(call: Call, method: str, path: str) -> Any:
 
 
 def without_arguments(request: Any) -> Any:
-    request.GET = request.POST = Unknown()
+    request.GET = request.POST = UnknownArguments()
     return request
 
 
-def once(call: Call, key: Hashable, authenticate: Callable[[], T]) -> T:
+def authenticate_once(call: Call, key: Hashable, authenticate: Callable[[], T]) -> T:
     """Many views share their authentication, which may query the database."""
     found: dict[Hashable, T] = vars(call.caller.request).setdefault("mcp_logins", {})
     if key not in found:

@@ -25,6 +25,7 @@ from mcp_asgi.expose import (
     Subject,
     doc_of,
     enclosed,
+    form_fields,
     has_base,
     name_of,
     query_names,
@@ -32,7 +33,7 @@ from mcp_asgi.expose import (
 )
 from mcp_asgi.host import Json, is_logged_in
 from mcp_asgi_django.exposing import forms
-from mcp_asgi_django.exposing.permissions import Unknown, trial_request, without_arguments
+from mcp_asgi_django.exposing.permissions import UnknownArguments, trial_request, without_arguments
 
 _PAGE = {"name": "page", "in": "query", "schema": {"type": "integer"}}
 # Views that serve files or an API's documentation, or that only redirect.
@@ -58,6 +59,7 @@ def operations(base: Operation, pattern: Any) -> Iterator[Operation]:
             operation = replace(base, method=method, description=doc_of(handler, cls or callback))
             operation.refusals = _refusals(callback, view, method, base.path)
             operation.reads_query = query_names(handler or callback, *queryset_code(cls, method))
+            operation.reads_form = form_fields(handler or callback)
             _read_code(operation, callback, used_by(handler or callback))
             if view is not None:
                 _read_class(operation, view)
@@ -149,7 +151,7 @@ def _mixins_refuse(callback: Any, method: str, path: str, call: Call) -> bool:
     cls = callback.view_class
     view = cls(**callback.view_initkwargs)
     view.request = without_arguments(trial_request(call, method, path))
-    view.args, view.kwargs = (), Unknown()
+    view.args, view.kwargs = (), UnknownArguments()
     return (
         (has_base(cls, "django", "LoginRequiredMixin") and not is_logged_in(view.request.user))
         or (has_base(cls, "django", "PermissionRequiredMixin") and not view.has_permission())

@@ -1,6 +1,8 @@
 """See to it that a REST framework view runs as the caller, and ask whom it would refuse."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from rest_framework.authentication import SessionAuthentication
@@ -14,7 +16,12 @@ from rest_framework.exceptions import (
 from mcp_asgi import ConfigurationError
 from mcp_asgi.expose import Call, WrongUser
 from mcp_asgi_django.caller import DjangoCaller
-from mcp_asgi_django.exposing.permissions import Unknown, once, trial_request, without_arguments
+from mcp_asgi_django.exposing.permissions import (
+    UnknownArguments,
+    authenticate_once,
+    trial_request,
+    without_arguments,
+)
 
 _TOOLKIT_FIX = (
     "django-oauth-toolkit's OAuth2Authentication refuses a token that was issued for the MCP "
@@ -38,7 +45,7 @@ def authenticate(request: Any, probe: Any, caller: DjangoCaller) -> None:
     if not classes:
         return  # The view has no users, whoever calls it.
     if caller.given_user is None or caller.has_app_credentials:
-        if not any(issubclass(each, SessionAuthentication) for each in classes):
+        if not any(map(_is_session, classes)):
             _require_user(wrapped)
     elif any(map(_is_toolkit, classes)) and caller.credential:
         # Forcing a user would skip the scope check of `IsAuthenticatedOrTokenHasScope`.
@@ -55,14 +62,15 @@ def refuses(callback: Any, method: str, path: str, call: Call) -> bool:
     """Whether the view's permission classes turn the caller away, whatever the arguments."""
     view = callback.cls(**callback.initkwargs)
     view.action_map = getattr(callback, "actions", None) or {}
-    view.args, view.kwargs, view.format_kwarg = (), Unknown(), None
+    view.args, view.kwargs, view.format_kwarg = (), UnknownArguments(), None
     view.request = request = trial_request(call, method, path)
     wrapped = view.request = view.initialize_request(request)
     classes = tuple(map(type, wrapped.authenticators))
     try:
-        wrapped.user, wrapped.auth = once(call, classes, lambda: _find_user(wrapped, call.caller))
+        find_user = partial(_find_user, wrapped, call.caller)
+        wrapped.user, wrapped.auth = authenticate_once(call, classes, find_user)
         without_arguments(request)
-        wrapped._full_data = Unknown()
+        wrapped._full_data = UnknownArguments()
         view.check_permissions(wrapped)
     except (AuthenticationFailed, NotAuthenticated, PermissionDenied):
         return True
@@ -97,25 +105,21 @@ def _require_user(wrapped: Any) -> None:
 def _read_token(wrapped: Any) -> Any:
     """If the view can read the token itself, its permissions get what it makes of it."""
     for each in wrapped.authenticators:
-        try:
-            if not isinstance(each, SessionAuthentication) and (
-                found := each.authenticate(wrapped)
-            ):
+        with suppress(AuthenticationFailed):  # It expects another kind of token.
+            if not _is_session(type(each)) and (found := each.authenticate(wrapped)):
                 return found
-        except AuthenticationFailed:
-            continue  # It expects another kind of token.
     return None
 
 
 def _toolkit_problem(classes: Sequence[Any]) -> str | None:
     if not any(map(_is_toolkit, classes)):
         return None
-    first = next(c for c in classes if _is_toolkit(c) or _has_base(c, SessionAuthentication))
+    first = next(each for each in classes if _is_toolkit(each) or _is_session(each))
     return None if getattr(first, "accepts_mcp_tokens", False) else _TOOLKIT_FIX
 
 
-def _has_base(cls: Any, base: type) -> bool:
-    return base in getattr(cls, "__mro__", ())
+def _is_session(cls: Any) -> bool:
+    return SessionAuthentication in getattr(cls, "__mro__", ())
 
 
 def _is_toolkit(cls: Any) -> bool:

@@ -8,15 +8,7 @@ from typing import Any
 from rest_framework import filters, serializers
 from rest_framework.schemas.openapi import SchemaGenerator
 
-from mcp_asgi.expose import (
-    FILE,
-    JSON,
-    MULTIPART,
-    Operation,
-    as_json,
-    has_base,
-    used_by,
-)
+from mcp_asgi.expose import FILE, JSON, MULTIPART, Operation, as_json, has_base, used_by
 from mcp_asgi.host import Json
 from mcp_asgi_django.exposing import forms
 from mcp_asgi_django.exposing.rest_serializers import blank_request, encoding_of, schema_of
@@ -24,7 +16,7 @@ from mcp_asgi_django.exposing.rest_serializers import blank_request, encoding_of
 _USUAL_WRITES = (None, "create", "update", "partial_update")
 
 
-class Described:
+class ViewDescriber:
     """One method of a view, made as a schema generator makes it: with no user and no arguments."""
 
     def __init__(self, callback: Any, operation: Operation, regex: str, handler: Any) -> None:
@@ -44,9 +36,8 @@ class Described:
     def _view(self) -> Any:
         view = self._generator.create_view(self._callback, self._method)
         view.request = blank_request(self._method)
-        view.swagger_fake_view = (
-            True  # By custom, this tells a view that it is only being described.
-        )
+        # By custom, this tells a view that it is only being described.
+        view.swagger_fake_view = True
         return view
 
     def add_labels(self, operation: Operation) -> None:
@@ -135,9 +126,9 @@ class Described:
         elif self._is_spectacular:
             return
         elif has_base(backend, "django_filters", "DjangoFilterBackend"):
-            guess = forms.read_model(backend.get_filterset_class(view, _queryset(view)))
-            for name, schema in guess.schema["properties"].items() if guess else ():
-                yield _query(name, schema) | {"explode": name not in guess.styles}  # type: ignore[union-attr]
+            if guess := forms.read_model(backend.get_filterset_class(view, _queryset(view))):
+                for name, schema in guess.schema["properties"].items():
+                    yield _query(name, schema) | {"explode": name not in guess.styles}
         elif hasattr(backend, "get_schema_operation_parameters"):
             yield from backend.get_schema_operation_parameters(view)
 
@@ -146,7 +137,7 @@ class Described:
         view, used = self._view, used_by(self._handler)
         media_types = [parser.media_type for parser in view.parser_classes]
         serializer = _serializer_of(view, self._method, used)
-        if serializer is None and "FILES" in used and MULTIPART in media_types:
+        if serializer is None and used.keys() & {"POST", "FILES"} and MULTIPART in media_types:
             media_types = [MULTIPART]
         content: Json = {"schema": schema_of(serializer, view) if serializer is not None else {}}
         content["encoding"] = encoding_of(serializer, self._method)

@@ -8,35 +8,42 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.schemas.openapi import AutoSchema
 
-from mcp_asgi.expose import (
-    Guess,
-    as_json,
-    standalone,
-)
+from mcp_asgi.expose import Guess, as_json, standalone
 from mcp_asgi.host import Json
 
 _TEXT_FIELDS = (
     *(serializers.CharField, serializers.UUIDField, serializers.DecimalField),
     *(serializers.TimeField, serializers.DurationField, serializers.HyperlinkedRelatedField),
 )
+_STYLES = {
+    serializers.JSONField: "json",
+    serializers.BaseSerializer: "dotted",
+    serializers.DictField: "dotted",
+}
 
 
 def _styles(serializer: Any) -> dict[str, str]:
     """How a form has to write a serializer's nested values."""
-    kinds = {serializers.JSONField: "json", serializers.BaseSerializer: "dotted"}
-    kinds[serializers.DictField] = "dotted"
     fields = serializer.fields if isinstance(serializer, serializers.Serializer) else {}
-    return {n: it for n, field in fields.items() for c, it in kinds.items() if isinstance(field, c)}
+    return {
+        name: style
+        for name, field in fields.items()
+        for kind, style in _STYLES.items()
+        if isinstance(field, kind)
+    }
 
 
 def encoding_of(serializer: Any, method: str) -> Json:
     """In a form, REST framework takes a missing boolean for false, and a relation for empty."""
     encoding = {name: {"style": style} for name, style in _styles(serializer).items()}
     model = getattr(getattr(serializer, "Meta", None), "model", None)
-    start_true = {f.name for f in model._meta.fields if f.default is True} if model else set()
-    for name, field in serializer.fields.items() if model and method != "PATCH" else ():
+    if model is None or method == "PATCH":
+        return encoding
+    true_by_default = {each.name for each in model._meta.fields if each.default is True}
+    for name, field in serializer.fields.items():
         is_reset = isinstance(field, serializers.BooleanField | serializers.ManyRelatedField)
-        if is_reset and not field.read_only and (method == "PUT" or field.source in start_true):
+        has_value = method == "PUT" or field.source in true_by_default
+        if is_reset and has_value and not field.read_only:
             encoding[name] = {"x-needed": "yes"}
     return encoding
 
@@ -48,9 +55,8 @@ def blank_request(method: str) -> Any:
 
 
 def read_serializer(model: Any) -> Guess:
-    serializer = (
-        model(context={"request": blank_request("POST")}) if isinstance(model, type) else model
-    )
+    context = {"request": blank_request("POST")}
+    serializer = model(context=context) if isinstance(model, type) else model
     return Guess(standalone(as_json(schema_of(serializer, None)), {}), _styles(serializer))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from rest_framework.permissions import AllowAny
 from rest_framework.views import APIView
 
-from mcp_asgi.expose import METHODS, Operation, doc_of, enclosed, name_of, query_names
+from mcp_asgi.expose import METHODS, Operation, doc_of, enclosed, form_fields, name_of, query_names
 from mcp_asgi_django.exposing import rest_auth, rest_schemas
 from mcp_asgi_django.exposing.plain import queryset_code, subject_of
 
@@ -36,11 +36,12 @@ def operations(base: Operation, pattern: Any) -> Iterator[Operation]:
         filtering = [] if getattr(view, "detail", False) else queryset_code(cls, method)
         function = next(enclosed(handler, "func"), handler)  # What `api_view` was given.
         operation.reads_query = query_names(function, *filtering)
+        operation.reads_form = form_fields(function)
         if not _is_public(view):
             operation.refusals = [partial(rest_auth.refuses, callback, method, base.path)]
-        described = rest_schemas.Described(callback, operation, str(pattern.pattern), function)
-        operation.openapi = described.openapi
-        described.add_labels(operation)
+        describer = rest_schemas.ViewDescriber(callback, operation, str(pattern.pattern), function)
+        operation.openapi = describer.openapi
+        describer.add_labels(operation)
         operation.description = operation.description or _description(handler, cls, action)
         yield operation
 

@@ -20,6 +20,7 @@ from mcp_asgi.expose import (
     Site,
     View,
     doc_of,
+    form_fields,
     has_base,
     is_ours,
     is_view,
@@ -146,6 +147,7 @@ def _read_code(operation: Operation, function: Any) -> None:
         used = used_by(function)
         named = [each for each in used.values() if is_wtform(each)]
         reads_form = named or used.keys() & {"form", "files"}
+        operation.reads_form = form_fields(function)
         operation.body_type = FORM if reads_form else JSON
         operation.declared = {"form": named[0]} if len(named) == 1 else {}
 
