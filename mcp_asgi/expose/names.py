@@ -18,7 +18,8 @@ _VAGUE = {
     *_WRITES,
     *("get", "post", "put", "patch", "list", "listing", "index", "detail", "details", "retrieve"),
     *("read", "show", "partial", "all", "one", "by", "id", "api", "view", "views", "resource"),
-    *("root", "handler", "wrapper", "wrapped", "inner", "template", "form", "search", "find"),
+    *("root", "handler", "wrapper", "wrapped", "inner", "lambda", "template", "form"),
+    *("search", "find"),
 }
 _ACTIONS = {"PUT": "update", "PATCH": "partial_update", "DELETE": "delete"}
 # A longer ending stands before a shorter one that it includes.

@@ -28,7 +28,8 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.state import ServerState
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
-_KEEPS_VALUES = ' Fields that you leave out keep their values, and "" clears one.'
+_KEEPS_VALUES = '\nFields that you leave out keep their values, and "" clears one.'
+_MAY_CLEAR = "\nA field that you leave out may be cleared."
 _HINTS_OF = {
     "GET": {"read_only": True},
     "POST": {"read_only": False},
@@ -66,9 +67,11 @@ class ViewTool(Item):
         self._inputs = Inputs(operation, fields, options)
         self._results = Results(fields, options, in_bulk)
         self._variants: dict[frozenset[str], ViewTool] = {}
-        text = names.description(options["name"], operation, fields.described, in_bulk)
-        text += _KEEPS_VALUES if self._edits else ""
-        options = {"description": text} | _HINTS_OF[operation.method] | options
+        options = (
+            {"description": self._description(options["name"])}
+            | _HINTS_OF[operation.method]
+            | options
+        )
         listing: Json = describe(self._signature, cast(Options, options)) | {
             "inputSchema": self._fix(dict(options.get("fixed", {}))),
             "outputSchema": self._results.schema,
@@ -77,6 +80,16 @@ class ViewTool(Item):
         check_name(listing["name"])
         super().__init__(listing, cast(Options, options))
         self.guards += tuple(visibility.guard_for(each, in_bulk) for each in operation.refusals)
+
+    def _description(self, name: str) -> str:
+        text = names.description(name, self.operation, self.fields.described, self.in_bulk)
+        if self._edits:
+            return text + _KEEPS_VALUES
+        has_optional = any(
+            f.place == "body" and not f.required for f in self.fields.by_name.values()
+        )
+        is_replacement = self.in_bulk and self.operation.method == "PUT" and has_optional
+        return text + _MAY_CLEAR if is_replacement else text
 
     def _page_sender(
         self, options: Json, page_of: Callable[[str], Operation | None]

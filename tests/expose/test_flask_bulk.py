@@ -125,6 +125,7 @@ def test_smorest(app, version):
     listed = schemas(client)
     assert listed.keys() == {"pets_list", "adopt", "pets_get", "pets_update", "pets_delete"}
     assert listed["pets_update"]["properties"].keys() == {"id", "name", "ownedBy", "etag"}
+    assert "leave out may be cleared" in client.tools()["pets_update"]["description"]
     found = client.call("pets_list", ids=[1, 2], tags=["a", "b"], page=1)
     assert found.value == {"ids": [1, 2], "tags": ["a", "b"], "_notes": [ANY]}
     assert 'X-Pagination: {"total": 7' in found.text
@@ -291,6 +292,11 @@ def test_a_collection_and_its_items_are_named_alike(app, path, class_name, expec
     listed = schemas(connect(app, app, methods=["GET"]))
     assert listed.keys() == {f"{expected}_list", f"{expected}_get"}
     assert list(listed[f"{expected}_list"]["properties"]) == ["skip_rows"]
+
+
+def test_a_view_with_no_name_is_named_for_its_path(app):
+    app.get("/orders")(lambda: [])
+    assert list(schemas(connect(app, app))) == ["orders_list"]
 
 
 def test_a_long_list_of_choices_is_shortened_and_the_view_still_checks_it(app):
