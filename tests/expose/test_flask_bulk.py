@@ -295,7 +295,7 @@ def test_a_collection_and_its_items_are_named_alike(app, path, class_name, expec
 
 
 def test_a_view_with_no_name_is_named_for_its_path(app):
-    app.get("/orders")(lambda: [])
+    app.get("/orders")(lambda: ["a"])
     assert list(schemas(connect(app, app))) == ["orders_list"]
 
 
