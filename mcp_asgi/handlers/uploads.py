@@ -1,8 +1,10 @@
 """`Upload`: a file that a client sends as an argument."""
 
 from base64 import b64decode
+from contextlib import suppress
 from typing import Any, Self
 
+import msgspec
 from pydantic_core import core_schema
 
 from mcp_asgi.protocol.content import file_name, guess_type
@@ -59,6 +61,8 @@ class Upload:
 
 def decode_base64(text: str) -> bytes:
     """Decode as clients encode: in either alphabet, with or without padding and line breaks."""
+    with suppress(msgspec.ValidationError):  # The usual form, in a tenth of the time.
+        return msgspec.convert(text, bytes)
     compact = "".join(text.split()).rstrip("=")
     try:
         return b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
