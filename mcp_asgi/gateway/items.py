@@ -44,6 +44,7 @@ class UpstreamItem(Item):
         if kind == "tools":
             listing = _adapt_tool(listing, request.call.version)
             self.headers = schemas.mirrored_headers(listing["inputSchema"])
+        self._upstream_wants_headers = bool(self.headers)
         super().__init__(
             listing, {"timeout": request.settings.timeout} if request.settings.timeout else {}
         )
@@ -106,7 +107,7 @@ class UpstreamItem(Item):
                 yield event
 
     def _mirrored_headers(self, params: Json) -> dict[str, str]:
-        if not self.headers:
+        if not self._upstream_wants_headers:
             return {}
         mirrored = inbound.x_mcp_header_map(self.listing["inputSchema"])
         return inbound.mcp_param_headers(mirrored, params["arguments"])

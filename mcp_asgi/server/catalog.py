@@ -2,9 +2,14 @@
 
 import base64
 import threading
+from abc import abstractmethod
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
 
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Item, Kind
@@ -18,6 +23,24 @@ _KINDS: dict[str, Kind] = {
     "prompts/get": "prompts",
     "resources/read": "resources",
 }
+
+
+class Forwarder(Item):
+    """A tool whose arguments name another tool. A call of it becomes a call of that one.
+
+    This happens before anything else looks at the call, so middleware, logs, guards, questions
+    and interceptors all see a direct call.
+    """
+
+    kind = "tools"
+
+    @abstractmethod
+    def target(self, params: Params) -> tuple[str, Raw] | None:
+        """Return the other tool's name and arguments. With None this tool runs, and says why."""
+
+    @abstractmethod
+    def check_target(self, name: str, item: Item | None) -> None:
+        """Raise if the tool, which is None if unknown, may not be called through this one."""
 
 
 class Snapshot:
@@ -35,6 +58,14 @@ class Snapshot:
         if names not in self._at:
             self._at[names] = Snapshot(self.kind, (item.at(names) for item in self.items))
         return self._at[names]
+
+    @cached_property
+    def listed(self) -> "Snapshot":
+        return Snapshot(self.kind, (item for item in self.items if item.is_listed))
+
+    @cached_property
+    def unlisted(self) -> "Snapshot":
+        return Snapshot(self.kind, (item for item in self.items if not item.is_listed))
 
     @cached_property
     def read_only(self) -> "Snapshot":
@@ -96,6 +127,7 @@ class Catalog:
     def __init__(self) -> None:
         self.items: dict[Kind, dict[str, Item]] = {kind: {} for kind in get_args(Kind)}
         self.sources = Sources()
+        self.forwarders: dict[str | None, Forwarder] = {}
         self._snapshots: dict[Kind, Snapshot] = {}
         self._lock = threading.Lock()
 
@@ -103,11 +135,15 @@ class Catalog:
         with self._lock:
             if self.items[item.kind].setdefault(item.key, item) is not item:
                 raise ValueError(f"{item.key!r} is taken. Use another name, or remove it first")
+            if isinstance(item, Forwarder):
+                self.forwarders[item.key] = item
             self._snapshots.pop(item.kind, None)
 
     def remove(self, kind: Kind, key: str) -> Item:
         with self._lock:
             self._snapshots.pop(kind, None)
+            if kind == "tools":
+                self.forwarders.pop(key, None)
             return self.items[kind].pop(key)
 
     def snapshot(self, kind: Kind) -> Snapshot:
@@ -118,20 +154,35 @@ class Catalog:
 
     async def listed(self, kind: Kind, call: Call) -> Snapshot:
         """Return our own items and, after them, those of the sources that answer."""
-        snapshot = self.snapshot(kind)
+        snapshot = self.snapshot(kind).listed
         if names := call.caller.path_params:
             snapshot = snapshot.at(frozenset(names))
         if not self.sources.offers:
             return snapshot
         items = {item.key: item for item in snapshot.items}
         for item in await self.sources.items(kind, call, alone=not any(self.items.values())):
-            items.setdefault(item.key, item)
+            if item.key not in self.items[kind]:
+                items.setdefault(item.key, item)
         return Snapshot(kind, items.values())
+
+    def forward(self, call: Call) -> None:
+        """If the call is of a forwarder, make it a call of the tool that it names."""
+        forwarder = self.forwarders.get(call.params.name) if call.method == "tools/call" else None
+        if forwarder is None or (target := forwarder.target(call.params)) is None:
+            return
+        name, arguments = target
+        call.params = replace(call.params, name=name, arguments=arguments)
+        call.check_target = partial(forwarder.check_target, name)
+        # Extensions and middleware can read the parameters from the source too.
+        sent = msgspec.json.decode(jsonrpc.raw_params(call.source), type=dict[str, Raw])
+        call.source = jsonrpc.raw({"params": sent | {"name": name, "arguments": arguments}})
 
     def named_by(self, method: str, params: Params) -> Item | None:
         """Return our own item that a request would use, if it would use one."""
         kind = _KINDS.get(method)
         key = params.uri if kind == "resources" else params.name
+        if kind == "tools" and key in self.forwarders:
+            key, _ = self.forwarders[key].target(params) or (key, None)
         return self.own(kind, key) if kind and key else None
 
     def own(self, kind: Kind, key: str) -> Item | None:

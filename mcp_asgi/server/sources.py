@@ -56,7 +56,12 @@ class IncludedSource(NamedTuple):
         """Apply the inclusions but not their guards, which have run and may count their calls."""
         for prefix, options, middleware in self.inclusions:
             item = item.included(prefix, options | {"guards": ()}, middleware)
+        if not item.is_listed:
+            item.headers = {}  # A client repeats arguments only for a tool that is in its list.
         return item
+
+    def lists(self, kind: Kind) -> bool:
+        return kind != "tools" or all(each.get("listed", True) for _, each, _ in self.inclusions)
 
     @property
     def guards(self) -> list[Any]:
@@ -101,14 +106,29 @@ class Sources:
             for offer in other.offers
         ]
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The built-in extensions that a server must have to offer these sources' items."""
+        return () if all(offer.lists("tools") for offer in self.offers) else ("search",)
+
     async def items(self, kind: Kind, call: Call, alone: bool) -> list[Item]:
         """List the items of the sources that answer. `alone`: the server has none of its own."""
-        outcomes = await self._ask_all(call, lambda source: source.items(kind, call))
-        problems = [outcome for _, outcome in outcomes if isinstance(outcome, McpError)]
+        items, problems = await self.fetch(kind, call, listed=True)
         if alone and len(problems) == len(self.offers):
             raise problems[0]  # An empty list would hide the reason.
+        return items
+
+    async def fetch(
+        self, kind: Kind, call: Call, *, listed: bool
+    ) -> tuple[list[Item], list[McpError]]:
+        """Return the listed or the unlisted items, and the errors of the sources that failed."""
+        offers = [offer for offer in self.offers if offer.lists(kind) == listed]
+        if not offers:
+            return [], []
+        outcomes = await _ask_all(offers, call, lambda source: source.items(kind, call))
+        problems = [outcome for _, outcome in outcomes if isinstance(outcome, McpError)]
         answered = ((offer, items) for offer, items in outcomes if not isinstance(items, McpError))
-        return [offer.as_included(item) for offer, items in answered for item in items]
+        return [offer.as_included(item) for offer, items in answered for item in items], problems
 
     async def find(self, kind: Kind, key: str, call: Call) -> Item | None:
         """Look in every source's cached lists first, and only then fetch them again."""
@@ -130,21 +150,22 @@ class Sources:
     async def watch(self, uris: Sequence[str], call: Call) -> None:
         if offers := self.offers:
             only = len(offers) == 1
-            await self._ask_all(call, lambda source: source.watch(uris, call, only_source=only))
+            await _ask_all(offers, call, lambda source: source.watch(uris, call, only_source=only))
 
-    async def _ask_all(
-        self, call: Call, ask: Callable[[Source], Awaitable[T]]
-    ) -> list[tuple[IncludedSource, T | McpError]]:
-        """Ask all the sources that the caller may use at once, so that their delays overlap."""
-        offers = [offer for offer in self.offers if await passes(offer.guards, call)]
 
-        async def outcome(offer: IncludedSource) -> tuple[IncludedSource, T | McpError]:
-            try:
-                return offer, await ask(offer.source)
-            except McpError as problem:
-                return offer, problem
+async def _ask_all(
+    offers: list[IncludedSource], call: Call, ask: Callable[[Source], Awaitable[T]]
+) -> list[tuple[IncludedSource, T | McpError]]:
+    """Ask all the sources that the caller may use at once, so that their delays overlap."""
+    offers = [offer for offer in offers if await passes(offer.guards, call)]
 
-        async def together() -> list[tuple[IncludedSource, T | McpError]]:
-            return await asyncio.gather(*map(outcome, offers))
+    async def outcome(offer: IncludedSource) -> tuple[IncludedSource, T | McpError]:
+        try:
+            return offer, await ask(offer.source)
+        except McpError as problem:
+            return offer, problem
 
-        return await run_on_loop(call, together)
+    async def together() -> list[tuple[IncludedSource, T | McpError]]:
+        return await asyncio.gather(*map(outcome, offers))
+
+    return await run_on_loop(call, together)

@@ -1,0 +1,63 @@
+"""Turn text into terms, so that "listOrders" and "show the order" have some in common."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+# Chinese and Japanese have no spaces, so each pair of characters counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([{_UNSPACED}]|[^\W_{_UNSPACED}]+)")
+_ENDINGS = (
+    (re.compile(r"(?<=..)ie[sd]$"), "y"),
+    (re.compile(r"(?<=.[^su])s$"), ""),
+    (re.compile(r"(?<=...)(ing|ed)$|(?<=...[st])ion$|(?<=....)(ment|al)$"), ""),
+    (re.compile(r"(?<=...)e$"), ""),
+    (re.compile(r"(?<=..)(.)\1$"), r"\1"),
+)
+_FILLERS = """a an the this that these those it its is are was were be been do does did to of in on
+at for from with by as and or if so can could would should will please want need you your we our
+us there has have had into about"""
+_SKIPPED = frozenset(_FILLERS.split())
+
+# Each line has words that APIs and people use for the same thing.
+_SYNONYMS = """
+create add new make insert post
+update edit change modify set rename patch put
+delete remove destroy erase
+get retrieve read show view fetch see detail
+list all search find browse
+"""
+
+
+def words(text: str) -> list[str]:
+    """Split at spaces, punctuation and capitals. Case and accents do not count."""
+    text = _CAMEL_CASE.sub(" ", text).casefold()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    return [pair or word for pair, word in _WORD.findall(text)]
+
+
+@lru_cache(20_000)
+def stem(word: str) -> str:
+    """Cut the commonest English endings. The result need not be a word."""
+    for ending, replacement in _ENDINGS:
+        word = ending.sub(replacement, word)
+    return word
+
+
+def stems(text: str) -> list[str]:
+    return [stem(word) for word in words(text) if word not in _SKIPPED]
+
+
+def _meanings() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for line in _SYNONYMS.strip().splitlines():
+        for word in line.split():
+            found.setdefault(stem(word), []).append("~" + line.split()[0])
+    return found
+
+
+# From a stem to the terms that it shares with its synonyms. No word has their "~".
+MEANINGS = _meanings()
