@@ -4,13 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mcp_asgi.extensions.search.words import MEANINGS, stems
+from mcp_asgi.extensions.search.words import MEANINGS, READING, joined_stems, stems
 from mcp_asgi.handlers.items import Item
+from mcp_asgi.server.catalog import is_read_only
 
 MAX_QUERY, MAX_TEXT = 500, 2000  # In characters. The rest is not read.
 
 _WEIGHTS = {"name": 3.0, "description": 1.0, "arguments": 0.3}
 _SATURATION, _LENGTH_EFFECT = 1.2, 0.75  # BM25's usual k1 and b.
+_OWN_WORD = 0.3  # What a word that has synonyms adds to the score of its meaning.
+_READER_BONUS = 1.25  # For a read-only tool, if the query asks to read.
 
 
 class Index:
@@ -18,6 +21,7 @@ class Index:
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._places = {item.key: place for place, item in enumerate(items)}
+        self._readers = {place for place, item in enumerate(items) if is_read_only(item)}
         counts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         texts = [_texts(item) for item in items]
         for field, weight in _WEIGHTS.items():
@@ -35,12 +39,25 @@ class Index:
         if not query:
             return range(len(self._places))
         totals: dict[int, float] = defaultdict(float)
-        for term in dict.fromkeys(_with_meanings(stems(query))):
+        terms = _query_terms(query)
+        for term, weight in terms.items():
             for place, score in self._scores.get(term, ()):
-                totals[place] += score
+                totals[place] += weight * score
+        if not READING.isdisjoint(terms):
+            for place in self._readers.intersection(totals):
+                totals[place] *= _READER_BONUS
         if query in self._places:
             totals[self._places[query]] = math.inf
         return sorted(totals, key=totals.__getitem__, reverse=True)
+
+
+def _query_terms(query: str) -> dict[str, float]:
+    terms: dict[str, float] = {}
+    for each in stems(query) + joined_stems(query):
+        meanings = MEANINGS.get(each, ())
+        terms[each] = _OWN_WORD if meanings else 1
+        terms |= dict.fromkeys(meanings, 1)
+    return terms
 
 
 def _texts(item: Item) -> dict[str, str]:

@@ -3,6 +3,9 @@
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import pairwise
+
+from mcp_asgi.extensions.search import synonyms
 
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -20,15 +23,6 @@ _FILLERS = """a an the this that these those it its is are was were be been do d
 at for from with by as and or if so can could would should will please want need you your we our
 us there has have had into about"""
 _SKIPPED = frozenset(_FILLERS.split())
-
-# Each line has words that APIs and people use for the same thing.
-_SYNONYMS = """
-create add new make insert post
-update edit change modify set rename patch put
-delete remove destroy erase
-get retrieve read show view fetch see detail
-list all search find browse
-"""
 
 
 def words(text: str) -> list[str]:
@@ -51,13 +45,19 @@ def stems(text: str) -> list[str]:
     return [stem(word) for word in words(text) if word not in _SKIPPED]
 
 
+def joined_stems(text: str) -> list[str]:
+    """Join each word to the next, because "check out" may be written as "checkout"."""
+    return [stem(first + second) for first, second in pairwise(words(text))]
+
+
 def _meanings() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for line in _SYNONYMS.strip().splitlines():
-        for word in line.split():
-            found.setdefault(stem(word), []).append("~" + line.split()[0])
+    for number, group in enumerate(synonyms.GROUPS):
+        for each in dict.fromkeys(map(stem, group)):
+            found.setdefault(each, []).append(f"~{number}")
     return found
 
 
 # From a stem to the terms that it shares with its synonyms. No word has their "~".
 MEANINGS = _meanings()
+READING = frozenset(stems(synonyms.READING))

@@ -1,0 +1,83 @@
+"""English words that people and APIs use for the same thing. Each line is one meaning.
+
+A word may have several meanings. Two words that belong together are written as one.
+"""
+
+# These ask for a tool that only reads, whatever it is called.
+READING = "what which who when where how get show see view list look tell display find search check"
+
+_ACTIONS = """
+create add new make insert upload save store write setup
+update edit change modify set rename patch fix correct adjust amend replace alter
+delete remove destroy erase drop discard rid trash purge clear close
+get retrieve read show view fetch see detail open display lookup info
+list all every browse overview show which
+search find lookup lookfor query filter locate
+copy duplicate clone
+move relocate transfer reorder
+publish golive live release
+unpublish offline takedown hide withdraw
+revert restore undo rollback goback recover
+approve accept confirm signoff
+reject decline deny refuse turndown
+cancel abort stop calloff terminate
+resume continue restart reopen
+start begin launch run trigger execute
+submit send handin
+enable activate turnon unblock
+disable deactivate turnoff block suspend ban
+assign allocate handover
+subscribe follow watch
+unsubscribe unfollow unwatch
+export download
+register registration signup join enrol enroll
+login signin authenticate
+logout signout
+"""
+
+_THINGS = """
+user account profile member person people customer
+me my own current myself mine self whoami loggedin
+admin staff administrator superuser
+group team
+role permission access rights privilege
+organization organisation company tenant workspace
+image photo picture pic logo thumbnail avatar screenshot jpg png
+document file attachment pdf
+page article post entry
+comment reply note remark
+message email mail notification notify alert
+revision version history earlier previous
+workflow moderation review
+locale language translation translate
+category section collection department
+tag label keyword
+setting preference configuration config
+health status alive ping uptime
+site website domain
+schema model structure
+count total howmany statistics stats
+issue ticket bug
+task todo job
+event meeting appointment booking reservation
+address location
+country nation
+product item goods merchandise sku
+basket cart bag trolley
+line item
+order purchase
+checkout pay buy purchase
+payment pay charge transaction
+invoice bill receipt
+refund reimburse moneyback
+price cost howmuch expensive cheap fee
+voucher coupon discount promo promotion
+shipping delivery deliver postage shipment
+stock inventory availability available soldout
+quantity amount howmany
+partner supplier vendor seller
+method option way
+attribute property field
+"""
+
+GROUPS = [line.split() for line in (_ACTIONS + _THINGS).splitlines() if line]
