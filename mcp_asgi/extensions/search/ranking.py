@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mcp_asgi.extensions.search.words import MEANINGS, READING, joined_stems, stems
+from mcp_asgi.extensions.search.words import MEANINGS, asks_to_read, joined_stems, stems
 from mcp_asgi.handlers.items import Item
 from mcp_asgi.server.catalog import is_read_only
 
@@ -39,11 +39,10 @@ class Index:
         if not query:
             return range(len(self._places))
         totals: dict[int, float] = defaultdict(float)
-        terms = _query_terms(query)
-        for term, weight in terms.items():
+        for term, weight in _query_terms(query).items():
             for place, score in self._scores.get(term, ()):
                 totals[place] += weight * score
-        if not READING.isdisjoint(terms):
+        if asks_to_read(query):
             for place in self._readers.intersection(totals):
                 totals[place] *= _READER_BONUS
         if query in self._places:

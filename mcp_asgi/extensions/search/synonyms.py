@@ -3,27 +3,32 @@
 A word may have several meanings. Two words that belong together are written as one.
 """
 
-# These ask for a tool that only reads, whatever it is called.
-READING = "what which who when where how get show see view list look tell display find search check"
+# A query that starts with one of these asks for a tool that only reads.
+READING = """
+what which who when where how is are was were has have does do did
+get show see view list read look tell give display find search check count
+"""
+# These make one word with a verb that stands earlier, as in "turn the light off".
+PARTICLES = "back down in off on out over under up away"
 
 _ACTIONS = """
 create add new make insert upload save store write setup
 update edit change modify set rename patch fix correct adjust amend replace alter
-delete remove destroy erase drop discard rid trash purge clear close
+delete remove destroy erase drop discard rid trash purge clear close throwaway takeout wipe retire
 get retrieve read show view fetch see detail open display lookup info
 list all every browse overview show which
 search find lookup lookfor query filter locate
 copy duplicate clone
-move relocate transfer reorder
+move relocate transfer reorder putunder
 publish golive live release
-unpublish offline takedown hide withdraw
-revert restore undo rollback goback recover
+unpublish offline takedown takeoff hide withdraw
+revert restore undo rollback goback putback bringback recover
 approve accept confirm signoff
 reject decline deny refuse turndown
 cancel abort stop calloff terminate
 resume continue restart reopen
 start begin launch run trigger execute
-submit send handin
+submit send handin ask request
 enable activate turnon unblock
 disable deactivate turnoff block suspend ban
 assign allocate handover
@@ -49,20 +54,20 @@ comment reply note remark
 message email mail notification notify alert
 revision version history earlier previous
 workflow moderation review
-locale language translation translate
+locale language translation translate english spanish french german italian chinese japanese
 category section collection department
 tag label keyword
 setting preference configuration config
 health status alive ping uptime
 site website domain
-schema model structure
+schema model structure field
 count total howmany statistics stats
 issue ticket bug
 task todo job
 event meeting appointment booking reservation
-address location
+address location street postcode zip
 country nation
-product item goods merchandise sku
+product item merchandise sku
 basket cart bag trolley
 line item
 order purchase

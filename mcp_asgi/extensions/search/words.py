@@ -23,6 +23,9 @@ _FILLERS = """a an the this that these those it its is are was were be been do d
 at for from with by as and or if so can could would should will please want need you your we our
 us there has have had into about"""
 _SKIPPED = frozenset(_FILLERS.split())
+_READING = frozenset(synonyms.READING.split())
+_PARTICLES = frozenset(synonyms.PARTICLES.split())
+_VERB_DISTANCE = 4
 
 
 def words(text: str) -> list[str]:
@@ -46,8 +49,17 @@ def stems(text: str) -> list[str]:
 
 
 def joined_stems(text: str) -> list[str]:
-    """Join each word to the next, because "check out" may be written as "checkout"."""
-    return [stem(first + second) for first, second in pairwise(words(text))]
+    """Find the words that are written in two parts, as "check out" and "roll it back" are."""
+    found = words(text)
+    pairs = list(pairwise(found))
+    for place, word in enumerate(found):
+        if word in _PARTICLES:
+            pairs += [(verb, word) for verb in found[max(place - _VERB_DISTANCE, 0) : place]]
+    return [stem(first + second) for first, second in pairs]
+
+
+def asks_to_read(text: str) -> bool:
+    return not _READING.isdisjoint(words(text)[:1])
 
 
 def _meanings() -> dict[str, list[str]]:
@@ -60,4 +72,3 @@ def _meanings() -> dict[str, list[str]]:
 
 # From a stem to the terms that it shares with its synonyms. No word has their "~".
 MEANINGS = _meanings()
-READING = frozenset(stems(synonyms.READING))
