@@ -114,9 +114,10 @@ class Snapshot:
 
 def is_read_only(item: Item) -> bool:
     """Resources and prompts are for reading. A tool must say that it is."""
-    return (
-        item.kind != "tools" or (item.listing.get("annotations") or {}).get("readOnlyHint") is True
-    )
+    match item.listing:  # An upstream's listing may have any shape.
+        case {"annotations": {"readOnlyHint": True}}:
+            return True
+    return item.kind != "tools"
 
 
 def _cursor(item: Item) -> str:

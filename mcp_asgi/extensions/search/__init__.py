@@ -4,6 +4,7 @@ finding   `search_tools`, which shows only what a list would show to the caller
 calling   `call_read_tool` and `call_tool`
 ranking   the index
 words     from text to the terms that the index holds
+synonyms  the words that mean the same
 """
 
 from mcp_asgi.extensions.search.calling import CallReadTool, CallTool

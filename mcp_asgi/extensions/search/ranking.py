@@ -61,10 +61,11 @@ def _query_terms(query: str) -> dict[str, float]:
 
 def _texts(item: Item) -> dict[str, str]:
     listing = item.listing
+    properties = listing["inputSchema"].get("properties")  # An upstream's may be anything.
     return {
         "name": f"{item.key} {listing.get('title', '')}",
         "description": str(listing.get("description", "")),
-        "arguments": " ".join(listing["inputSchema"].get("properties", ())),
+        "arguments": " ".join(properties) if isinstance(properties, dict) else "",
     }
 
 
