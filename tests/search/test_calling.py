@@ -253,5 +253,5 @@ def test_what_needs_the_list_is_refused(mcp):
 
     with pytest.raises(ConfigurationError, match=r"mcp_header.*cannot be listed=False"):
         mcp.tool(where, listed=False)
-    with pytest.raises(ConfigurationError, match="has a ui"):
+    with pytest.raises(ConfigurationError, match="part of an MCP App"):
         mcp.tool(lambda: 1, name="app", meta={"ui": {"resourceUri": "ui://a"}}, listed=False)

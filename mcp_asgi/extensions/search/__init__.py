@@ -27,5 +27,5 @@ class Search(BuiltIn):
         """Refuse what a client does only for a tool that it has seen in the list."""
         if item.headers:
             raise ValueError(f"{item.key!r} has an mcp_header(), so it cannot be listed=False")
-        if item.options.get("ui") or "ui" in item.listing.get("_meta", ()):
-            raise ValueError(f"{item.key!r} has a ui, so it cannot be listed=False")
+        if any(map(item.options.get, ("ui", "app_only"))) or "ui" in item.listing.get("_meta", ()):
+            raise ValueError(f"{item.key!r} is part of an MCP App, so it cannot be listed=False")
