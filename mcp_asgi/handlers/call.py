@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 from msgspec import field
 
@@ -35,6 +36,8 @@ class Call(CallInfo, kw_only=True):
     may_rerun: bool = True  # Whether a question may end the run, which then starts again.
     question_state: QuestionState | None = None
     meta_shared: bool = False  # Whether users' code has been given `_meta`, in a copy.
+    # Set if another tool has forwarded the call. It gets the item, or None, and may refuse it.
+    check_target: Callable[[Any], None] | None = None
 
     def get_question_state(self) -> QuestionState:
         if self.question_state is None:

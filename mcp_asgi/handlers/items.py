@@ -52,6 +52,7 @@ class Item(ABC):
     login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
     needs: tuple[str, ...] = ()  # The built-in extensions that a server must have to offer it.
     is_local = False  # Whether it is left out when its server is included in another.
+    is_listed = True  # If not, clients find it by search.
     # These say how a tool's schemas are listed. `listing` itself keeps the exact ones.
     is_relayed = False  # Whether the listing is another server's, and goes out unchanged.
     omitted_is_null = True  # Whether leaving out an argument that shows no default means null.
@@ -65,7 +66,12 @@ class Item(ABC):
         self.options: Mapping[str, Any] = options
         if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
             raise ValueError("scopes= takes a list of words without spaces or quotes")
+        self._unlist_if_asked(options)
         self._encode()
+
+    def _unlist_if_asked(self, options: Mapping[str, Any]) -> None:
+        if self.kind == "tools" and self.is_listed and not options.get("listed", True):
+            self.is_listed, self.needs = False, (*self.needs, "search")
 
     def _encode(self) -> None:
         self.key: str = self.listing[self.key_field]
@@ -86,6 +92,7 @@ class Item(ABC):
         item.guards = (*as_tuple(options.get("guards")), *self.guards)
         item.scopes = (*as_tuple(options.get("scopes")), *self.scopes)
         item.middleware = (middleware, *self.middleware)
+        item._unlist_if_asked(options)
         item._encode()
         return item
 

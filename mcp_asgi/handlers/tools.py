@@ -31,6 +31,7 @@ HINTS = {
 class ToolOptions(Options, total=False):
     """What `Server.tool` takes."""
 
+    listed: bool
     read_only: bool
     destructive: bool
     idempotent: bool

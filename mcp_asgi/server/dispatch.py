@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -10,7 +11,7 @@ from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.extension_methods import as_json_object
 from mcp_asgi.handlers.failures import Failure, Unexpected, Unfinished, as_result
-from mcp_asgi.handlers.items import Item, Kind
+from mcp_asgi.handlers.items import Kind
 from mcp_asgi.handlers.question_state import Unanswered
 from mcp_asgi.handlers.translation import passes, translate
 from mcp_asgi.protocol import headers, versions
@@ -35,6 +36,11 @@ T = TypeVar("T")
 
 def dispatch(server: ServerState, call: Call, method: Method | None = None) -> Awaitable[Json]:
     """Return a request's result, or raise McpError. A transport may bring its own method."""
+    if server.deferred:  # Such work may add a forwarder.
+        with suppress(Exception):  # `_run_method` tries again, and reports the failure.
+            server.prepare()
+    if server.catalog.forwarders:
+        server.catalog.forward(call)
     method = method or partial(_METHODS.get(call.method, _extension_method), server)
     if hooks := server.hooks:
         method = partial(middleware.run_hooks, hooks, method=method)
@@ -151,12 +157,10 @@ async def _list_items(kind: Kind, server: ServerState, call: Call) -> Json:
     return page | server.list_hints | ({"cacheScope": "private"} if personal else {})
 
 
-async def _find_upstream(server: ServerState, kind: Kind, key: str, call: Call) -> Item:
-    if item := await server.catalog.sources.find(kind, key, call):
-        return item
+def _unknown(kind: Kind, key: str) -> McpError:
     if kind == "resources":
-        raise NotFound(f"Resource not found: {quoted(key)}")
-    raise McpError(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {quoted(key)}")
+        return NotFound(f"Resource not found: {quoted(key)}")
+    return McpError(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {quoted(key)}")
 
 
 def _complete(server: ServerState, call: Call) -> Awaitable[Json]:
@@ -180,7 +184,11 @@ async def _use_item(
     params = call.params
     if key is None:
         key = required(params.uri, "uri") if kind == "resources" else required(params.name, "name")
-    item = server.catalog.own(kind, key) or await _find_upstream(server, kind, key, call)
+    item = server.catalog.own(kind, key) or await server.catalog.sources.find(kind, key, call)
+    if call.check_target is not None:
+        call.check_target(item)
+    if item is None:
+        raise _unknown(kind, key)
     if item.headers and call.headers is not None:
         headers.check_mirrored(call.headers, item.headers, call.arguments)
     server.watchdog.check_room()

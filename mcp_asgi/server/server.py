@@ -239,20 +239,25 @@ class Server:
         *,
         guards: Sequence[Guard] = (),
         scopes: Sequence[str] = (),
+        listed: bool = True,
         **upstream_options: Unpack[UpstreamOptions],
     ) -> None:
         """Offer all that another server offers, now and later, with names as `prefix_name`.
 
         URIs stay as they are. `other` is a `Server`, or whatever the gateway can reach.
+        With `listed=False`, clients find its tools by search.
         """
-        options: Options = {"guards": guards, "scopes": scopes}
+        options: ToolOptions = {"guards": guards, "scopes": scopes, "listed": listed}
         prefix = as_prefix(prefix)
         if not isinstance(other, Server):
             Server._include_upstream(self, other, prefix, options, **upstream_options)
+            self._state.install_for_sources()
             return
         with naming(f"include({other.name!r})"):
             if upstream_options or other._state in self._state.with_parents():
-                raise ValueError("it must be another server, and takes prefix, guards and scopes")
+                raise ValueError(
+                    "it must be another server, and takes prefix, guards, scopes and listed"
+                )
             self._state.include(other._state, prefix, options)
 
     # Notifying

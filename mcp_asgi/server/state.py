@@ -104,6 +104,12 @@ class ServerState(ServerSettings):
             self.built_ins[name] = self.new_built_in(name)
         return self.built_ins[name]
 
+    def install_for_sources(self) -> None:
+        """A source's items are never added, so the source says which built-ins they need."""
+        for server in self.with_parents():
+            for name in server.catalog.sources.needs:
+                server.built_in(name)
+
     @contextmanager
     def adding_local_items(self) -> Iterator[None]:
         before, self._adds_local_items = self._adds_local_items, True
@@ -128,6 +134,7 @@ class ServerState(ServerSettings):
                 if not item.is_local:
                     self.add(item.included(*inclusion))
         self.catalog.sources.adopt(other.catalog.sources, inclusion)
+        self.install_for_sources()
         other.parents.append((self, inclusion))
         for server in self.with_parents():
             server.pending_checks += other.pending_checks

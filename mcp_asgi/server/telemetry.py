@@ -135,7 +135,7 @@ def span(call: Call, name: str | None) -> Iterator[Callable[[str, int | None], N
             yield fail
         finally:
             instruments.calls.add(-1)
-            instruments.duration.record(time.monotonic() - call.started, _bounded(labels))
+            instruments.duration.record(time.monotonic() - call.started, _bounded(call, labels))
 
 
 def _describe(call: Call, name: str | None) -> tuple[str, dict[str, str], dict[str, str]]:
@@ -165,13 +165,15 @@ def _parent(call: Call) -> tuple[Any, list[Any]]:
     return parent, [trace.Link(ambient)] if ambient.is_valid else []
 
 
-def _bounded(labels: dict[str, str]) -> dict[str, str]:
+def _bounded(call: Call, labels: dict[str, str]) -> dict[str, str]:
     """Keep names that a client made up out of metrics, where each would be a new series.
 
-    A name has proved real once a request with it has got a result.
+    A name has proved real once a request with it has got a result. A forwarder answers an
+    unknown name with a result too, so there it must be a success.
     """
     names = {key: labels[key] for key in _CHOSEN_BY_CLIENT if key in labels}
-    if "rpc.response.status_code" not in labels and len(_series_names) < MAX_SERIES_NAMES:
+    failure = "rpc.response.status_code" if call.check_target is None else "error.type"
+    if failure not in labels and len(_series_names) < MAX_SERIES_NAMES:
         _series_names.update(names.values())
     made_up = (key for key, name in names.items() if name not in _series_names)
     return labels | dict.fromkeys(made_up, "_OTHER")
