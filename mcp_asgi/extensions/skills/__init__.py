@@ -83,7 +83,7 @@ class Skills(BuiltIn):
             child = f"{uri}/{name}"
             folder = {"uri": child, "name": unquote(name), "mimeType": "inode/directory"}
             children[child] = folder if deeper else file.encoded
-        if not children or uri.endswith("/"):  # "skill:/" would be a prefix of every file.
+        if not children or "://" not in uri:  # Every file's URI begins with "skill:/".
             raise McpError(INVALID_PARAMS, f"There is no directory at {quoted(uri)}.")
         return self._page("resources", children, params.cursor) | self._hints(below, call)
 

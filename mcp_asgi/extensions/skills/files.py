@@ -24,6 +24,7 @@ class SkillFile(Item):
     key_field = "uri"
     needs = ("skills",)
     manifest: Raw | None = None  # The skill's entry, if this is a SKILL.md.
+    is_listed = False  # A skill may have hundreds of files, so only its SKILL.md is listed.
 
     def __init__(self, path: PurePosixPath, data: bytes, options: Options) -> None:
         uri = "skill://" + quote(str(path), safe="/!$&'()*+,;=@")
@@ -38,7 +39,7 @@ class SkillFile(Item):
     def describe_skill(self, fields: Json, files: list["SkillFile"]) -> None:
         checksums = [file.checksum for file in files]
         entry = {"uri": self.key, "frontmatter": fields, "resources": checksums}
-        self.manifest = jsonrpc.raw(entry)
+        self.manifest, self.is_listed = jsonrpc.raw(entry), True
         self.update_listing({"name": fields["name"], "description": fields["description"]})
 
     def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:

@@ -16,7 +16,9 @@ from mcp_asgi.protocol.jsonrpc import Json
 try:
     import yaml
 except ImportError:
-    raise ConfigurationError("Skills need PyYAML. Install it with: pip install 'mcp-asgi[skills]'") from None
+    raise ConfigurationError(
+        "Skills need PyYAML. Install it with: pip install 'mcp-asgi[skills]'"
+    ) from None
 
 _BLOCK = re.compile(r"---[ \t]*(\r?\n.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
@@ -74,7 +76,7 @@ def _load(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"line {line} is not YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, OverflowError, RecursionError) as error:
         raise ValueError(f"its frontmatter is not YAML: {str(error).splitlines()[0]}") from None
 
 
