@@ -317,7 +317,7 @@ def test_other_mistakes_in_a_folder_are_named(tmp_path):
 def test_skills_are_included_with_guards_and_keep_their_names(tmp_path, is_allowed):
     inner, outer = Server("inner"), Server("outer")
     outer.include(inner, "team", guards=[lambda request: is_allowed])
-    serving(tmp_path, server=inner)
+    serving(tmp_path, {"unlisted.md": "Only a SKILL.md is in resources/list."}, inner)
     capabilities = rpc(outer, "server/discover")["capabilities"]
     assert capabilities["extensions"] == {SKILLS: {"directoryRead": True}}
     assert len(rpc(outer, "skills/list")["skills"]) == is_allowed

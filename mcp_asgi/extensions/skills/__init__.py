@@ -1,15 +1,14 @@
 """Skills: folders of instructions for the model, with each file as a `skill://` resource."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
 import msgspec
 
 from mcp_asgi.extensions.skills.files import SkillFile, skill_files
-from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.extension_methods import MethodHandler
+from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.items import Options
 from mcp_asgi.handlers.translation import passes
 from mcp_asgi.protocol import jsonrpc
@@ -18,7 +17,6 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.dispatch import required
 from mcp_asgi.server.extension import BuiltIn
 from mcp_asgi.server.placement import user_folder
-from mcp_asgi.server.server import Server
 
 
 class _Params(msgspec.Struct):
@@ -26,18 +24,11 @@ class _Params(msgspec.Struct):
     cursor: str | None = None
 
 
-class _Method(MethodHandler):
-    """It runs as `resources/list` does, and not as a handler, because it has to check guards."""
-
-    def __init__(self, answer: Callable[[Call, _Params], Awaitable[Json]]) -> None:
-        self._answer = answer
-
-    def run(self, call: Call) -> Awaitable[Json]:
-        try:
-            params = msgspec.json.decode(jsonrpc.raw_params(call.source), type=_Params)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise McpError(INVALID_PARAMS, f"Invalid params: {error}", status=400) from None
-        return self._answer(call, params)
+def _params(call: Call) -> _Params:
+    try:
+        return msgspec.json.decode(jsonrpc.raw_params(call.source), type=_Params)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise McpError(INVALID_PARAMS, f"Invalid params: {error}", status=400) from None
 
 
 class Skills(BuiltIn):
@@ -48,11 +39,11 @@ class Skills(BuiltIn):
     def capability(self) -> Json:
         return {"directoryRead": True}
 
-    def register(self, server: Server) -> None:
-        self.state.methods |= {
-            "skills/list": _Method(self._list),
-            "skills/get": _Method(self._get),
-            "resources/directory/read": _Method(self._read_directory),
+    def core_methods(self) -> Mapping[str, Method]:
+        return {
+            "skills/list": self._list,
+            "skills/get": self._get,
+            "resources/directory/read": self._read_directory,
         }
 
     def add_folder(self, folder: str | os.PathLike[str], options: Options) -> None:
@@ -62,20 +53,20 @@ class Skills(BuiltIn):
         for file in files:
             self.state.add(file)
 
-    async def _list(self, call: Call, params: _Params) -> Json:
+    async def _list(self, call: Call) -> Json:
         skills = [file for file in self._files() if file.manifest]
         manifests = {file.key: file.manifest for file in await _allowed(skills, call)}
-        return self._page("skills", manifests, params.cursor) | self._hints(skills, call)
+        return self._page("skills", manifests, call) | self._hints(skills, call)
 
-    async def _get(self, call: Call, params: _Params) -> Json:
-        uri = required(params.uri, "uri")
+    async def _get(self, call: Call) -> Json:
+        uri = required(_params(call).uri, "uri")
         file = self.state.catalog.items["resources"].get(uri)
         if not (isinstance(file, SkillFile) and file.manifest and await _allowed([file], call)):
             raise McpError(INVALID_PARAMS, f"No skill has its SKILL.md at {quoted(uri)}.")
         return {"skill": file.manifest} | self._hints([file], call)
 
-    async def _read_directory(self, call: Call, params: _Params) -> Json:
-        uri = required(params.uri, "uri")
+    async def _read_directory(self, call: Call) -> Json:
+        uri = required(_params(call).uri, "uri")
         below = [file for file in self._files() if file.key.startswith(uri + "/")]
         children = {}
         for file in await _allowed(below, call):
@@ -85,15 +76,15 @@ class Skills(BuiltIn):
             children[child] = folder if deeper else file.encoded
         if not children or "://" not in uri:  # Every file's URI begins with "skill:/".
             raise McpError(INVALID_PARAMS, f"There is no directory at {quoted(uri)}.")
-        return self._page("resources", children, params.cursor) | self._hints(below, call)
+        return self._page("resources", children, call) | self._hints(below, call)
 
     def _files(self) -> list[SkillFile]:
         resources = self.state.catalog.snapshot("resources").items
         return [item for item in resources if isinstance(item, SkillFile)]
 
-    def _page(self, name: str, entries: dict[str, Any], cursor: str | None) -> Json:
+    def _page(self, name: str, entries: dict[str, Any], call: Call) -> Json:
         """A cursor is the URI of its page's first entry."""
-        uris = list(entries)
+        uris, cursor = list(entries), _params(call).cursor
         if cursor and cursor not in entries:
             raise McpError(INVALID_PARAMS, "Invalid cursor. List again from the start.")
         start = uris.index(cursor) if cursor else 0
