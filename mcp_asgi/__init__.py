@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from mcp_asgi.extensions.ui import Ui
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.principal import Principal
 from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots, Confirm, Root, Sample
@@ -76,6 +77,7 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "Transport",
+    "Ui",
     "Upload",
     "asgi_app",
     "mcp_header",

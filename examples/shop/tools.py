@@ -12,7 +12,7 @@ from django.dispatch import receiver
 from django.shortcuts import get_object_or_404
 from pydantic import BaseModel, Field
 
-from examples.shop import models
+from examples.shop import models, order_table
 from mcp_asgi import Ask, Confirm, Context, Server, ToolError
 from mcp_asgi_django import expose_admin
 
@@ -21,6 +21,7 @@ mcp = Server(
     title="Example Shop",
     instructions="A stationery shop. Find a product's SKU before you order it.",
 )
+mcp.include(order_table.mcp)
 
 
 # A result is read through its declared type, so only these fields of a row ever leave.

@@ -14,6 +14,7 @@ from django.conf import settings
 from django.core import exceptions
 from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
+from django.template.loader import render_to_string
 
 from mcp_asgi import McpError, NotFound, ToolError
 from mcp_asgi.host import Caller, Handler, Job, Json, Passed, decorate, require_passed
@@ -72,6 +73,9 @@ class DjangoCaller(Caller):
         clients_key = self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)
         in_cookie = settings.SESSION_ENGINE.endswith(".signed_cookies")
         return in_cookie or clients_key is None or clients_key != self.session.session_key
+
+    def render_template(self, name: str) -> str:
+        return render_to_string(name, request=self.request)
 
     def release_connections(self) -> None:
         for connection in connections.all(initialized_only=True):

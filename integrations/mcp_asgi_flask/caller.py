@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from flask import Flask, Request, Response, current_app, g, session
+from flask import Flask, Request, Response, current_app, g, render_template, session
 from flask.globals import request_ctx
 from flask.sessions import SecureCookieSessionInterface
 from werkzeug import Response as BaseResponse
@@ -85,6 +85,9 @@ class FlaskCaller(Caller):
         if not all(wanted.values()):  # It has been cleared, which counts if the server had it.
             return bool(interface.open_session(self.app, self.request))
         return not wanted.items() <= self.request.cookies.to_dict().items()
+
+    def render_template(self, name: str) -> str:
+        return render_template(name)
 
     def hold_teardown(self) -> None:
         """Keep the request's context open until `finish`, as a response that streams can."""

@@ -25,6 +25,7 @@ from mcp_asgi.host import (
     is_logged_in,
     require_passed,
 )
+from mcp_asgi_starlette import templates
 
 
 class StarletteCaller(Caller):
@@ -85,6 +86,9 @@ class StarletteCaller(Caller):
 
     def response_headers(self) -> Sequence[tuple[str, str]]:
         return [("Set-Cookie", cookie) for cookie in self.view_cookies]
+
+    def render_template(self, name: str) -> str:
+        return templates.render(self.request, name)
 
     def remember_user(self) -> None:
         # A commit expires an ORM's user. Reading it afterwards would query on the event loop.

@@ -119,13 +119,6 @@ class ViewTool(Item):
         tool._encode()
         return tool
 
-    async def admit(self, call: Call) -> None:
-        """The view's own permissions only hide the tool. In a call, the view applies them."""
-        for guard in self.guards:
-            if not isinstance(guard, Visibility):
-                await call.caller.check(guard, call.job)
-        self.check_scopes(call.caller.scopes)
-
     def run(self, call: Call) -> Awaitable[Json]:
         tool = self
         if names := frozenset(call.caller.path_params):

@@ -107,6 +107,10 @@ class Caller(AsyncBridge):
         """Headers that the view has set, and that no response of the host's has taken yet."""
         return ()
 
+    def render_template(self, name: str) -> str:
+        """Render one of the app's templates for this request."""
+        raise ConfigurationError(f"There is no web framework here to render {name!r}.")
+
     def release_connections(self) -> None:
         """Close database connections, because a stream is about to idle on this thread."""
 

@@ -17,6 +17,7 @@ from mcp_asgi.handlers.guards import Guard, ResponseReturned
 from mcp_asgi.handlers.question_state import Unanswered
 from mcp_asgi.handlers.questions import Lookup
 from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.handlers.translation import Visibility
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Icon
 from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope
@@ -29,6 +30,8 @@ Render = Callable[[Any], Json]
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 SCOPE = re.compile(r"[!#-\[\]-~]+")
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
+# The options that a built-in extension serves, and its name.
+_SERVED_BY = {"ui": "apps", "app_only": "apps"}
 
 
 class Options(TypedDict, total=False):
@@ -64,6 +67,7 @@ class Item(ABC):
         self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
         self.timeout = options.get("timeout")
         self.options: Mapping[str, Any] = options
+        self.needs += tuple({name for option, name in _SERVED_BY.items() if options.get(option)})
         if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
             raise ValueError("scopes= takes a list of words without spaces or quotes")
         self._unlist_if_asked(options)
@@ -85,6 +89,11 @@ class Item(ABC):
             model_apis.warn(listing)
         self.encoded = jsonrpc.raw(listing)
 
+    def update_listing(self, changes: Json) -> None:
+        """Change how the item is listed. Call it before the item is in a catalog."""
+        self.listing = self.listing | changes
+        self._encode()
+
     def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
         """Return the item as another server offers it."""
         item = copy.copy(self)
@@ -103,7 +112,8 @@ class Item(ABC):
     async def admit(self, call: Call) -> None:
         """Raise unless the caller may use this item."""
         for guard in self.guards:
-            await call.caller.check(guard, call.job)
+            if not isinstance(guard, Visibility):
+                await call.caller.check(guard, call.job)
         self.check_scopes(call.caller.scopes)
 
     def check_scopes(self, granted: frozenset[str]) -> None:

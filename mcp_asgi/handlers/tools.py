@@ -37,6 +37,8 @@ class ToolOptions(Options, total=False):
     idempotent: bool
     open_world: bool
     rerun: bool
+    ui: object  # A file, the name of a template, or a `Ui`.
+    app_only: bool
     input_schema: Json
     output_schema: Json
     ignore_extra: bool

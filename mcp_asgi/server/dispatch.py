@@ -139,7 +139,7 @@ async def _extension_method(server: ServerState, call: Call) -> Json:
         raise McpError(METHOD_NOT_FOUND, f"Method not found: {quoted(call.method)}", status=404)
     server.watchdog.check_room()
     call.timeout = server.timeout
-    return await handler.run(call)
+    return await handler(call)
 
 
 async def _discover(server: ServerState, call: Call) -> Json:

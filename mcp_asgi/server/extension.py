@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from mcp_asgi.handlers.call import Method
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.items import Item
@@ -49,14 +50,17 @@ class Extension:
             state.has_extensions = True
         self._add_to(server)
 
+    def _handlers(self) -> Mapping[str, Method]:
+        return {
+            name: MethodHandler(Signature(function, {})).run
+            for name, function in self.methods().items()
+        }
+
     def _add_to(self, server: Server) -> None:
         state = state_of(server)
         routes, interceptor = self.routes(), self.interceptor()
         with naming(type(self).__qualname__):
-            methods = {
-                name: MethodHandler(Signature(function, {}))
-                for name, function in self.methods().items()
-            }
+            methods = self._handlers()
             if routes and state.mounted:
                 raise ValueError("it has routes, so install it before the server is mounted")
             if self.id in state.extensions:
@@ -87,5 +91,15 @@ class BuiltIn(Extension):
         with self.state.adding_local_items():
             self._add_to(server)
 
+    def _handlers(self) -> Mapping[str, Method]:
+        return {**super()._handlers(), **self.core_methods()}
+
+    def core_methods(self) -> Mapping[str, Method]:
+        """Methods that run none of the app's code, and so need no handler's thread."""
+        return {}
+
     def item_added(self, item: Item) -> None:
         """The server is about to offer an item that needs this. ValueError refuses the item."""
+
+    def item_removed(self, item: Item) -> None:
+        """The server has withdrawn an item that needed this."""

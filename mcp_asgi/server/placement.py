@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -15,6 +16,14 @@ def user_frame() -> FrameType:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("mcp_asgi."):
         frame = frame.f_back
     return frame
+
+
+def user_folder() -> Path:
+    """The folder of the module that is calling us. Relative paths start there."""
+    frame = user_frame()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("mcp_asgi_"):
+        frame = frame.f_back
+    return Path(frame.f_code.co_filename).absolute().parent
 
 
 def watch(function: Callable[..., Any], frame: FrameType) -> Callable[[], None] | None:

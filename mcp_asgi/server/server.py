@@ -188,6 +188,17 @@ class Server:
 
         return self._decorate(ref if callable(ref) else None, {}, Options, register)
 
+    def skills(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        guards: Sequence[Guard] = (),
+        scopes: Sequence[str] = (),
+    ) -> None:
+        """Offer the skills in a folder. A relative path starts at the calling module's folder."""
+        with naming(f"skills({str(folder)!r})"):
+            self._state.built_in("skills").add_folder(folder, {"guards": guards, "scopes": scopes})
+
     def middleware(self, hook: F) -> F:
         """Run a generator around each request: `result = yield` stands for the request."""
         if not (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.handlers.call import Method
 from mcp_asgi.handlers.completions import Completable
 from mcp_asgi.handlers.context import Context
-from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.items import Item, Kind, Options
 from mcp_asgi.handlers.settings import ServerSettings
 from mcp_asgi.handlers.signature import Signature
@@ -58,7 +58,7 @@ class ServerState(ServerSettings):
     built_ins: dict[str, Any] = field(default_factory=dict)
     _adds_local_items: bool = False
     extensions: dict[str, Json] = field(default_factory=dict)
-    methods: dict[str, MethodHandler] = field(default_factory=dict)
+    methods: dict[str, Method] = field(default_factory=dict)
     interceptors: list[Callable[[Context], Any]] = field(default_factory=list)
     routes: list[Route] = field(default_factory=list)
 
@@ -120,8 +120,10 @@ class ServerState(ServerSettings):
 
     def remove(self, kind: Kind, key: str) -> None:
         item = self.catalog.remove(kind, key)
+        for name in item.needs:
+            self.built_in(name).item_removed(item)
         self._list_changed(kind)
-        for parent, inclusion in self.parents:
+        for parent, inclusion in () if item.is_local else self.parents:
             with suppress(KeyError):
                 parent.remove(kind, item.included(*inclusion).key)
 

@@ -347,3 +347,6 @@ def test_input_required_result_prompt(
 ):
     """Asks for its context."""
     return f"Use this context: {user_context.context}"
+
+
+mcp.skills("skills")
