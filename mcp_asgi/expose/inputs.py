@@ -19,7 +19,7 @@ from mcp_asgi.expose.subrequest import SubRequest
 from mcp_asgi.handlers import schemas
 from mcp_asgi.handlers.arguments import problems_of
 from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
+from mcp_asgi.handlers.repair import DUMMY_ARGUMENT, InvalidArguments, Problems, repaired
 from mcp_asgi.handlers.uploads import Upload
 from mcp_asgi.protocol.jsonrpc import Json
 
@@ -52,7 +52,7 @@ class Inputs:
 
     def accepted(self, schema: Json) -> Json:
         """The schema to read arguments by, which takes a little more than the listed one shows."""
-        properties = dict(schema["properties"])
+        properties = dict(schema["properties"]) or {DUMMY_ARGUMENT: {}}
         if self._operation.method == "GET":
             properties.setdefault(SKIP_ROWS, {"type": "integer"})
         for name, each in properties.items():

@@ -16,7 +16,7 @@ MAX_PROBLEMS = 50
 Path = tuple[Any, ...]
 Problems = list[tuple[Path, str]]
 # Cursor adds this parameter to a tool that has none, because some models need one.
-_DUMMY = "random_string"
+DUMMY_ARGUMENT = "random_string"
 # Past this, a client in JavaScript has rounded the digits that it took for a number.
 _MAX_EXACT = 2**53 - 1
 # For these, pydantic reads a number as seconds.
@@ -129,7 +129,7 @@ class _Repair:
                 item = self.value(item, known[key], (*path, key))
                 if not self._is_placeholder(item, known[key]) or key in schema.get("required", ()):
                     result[key] = item
-            elif key == _DUMMY and not path and not known:
+            elif key == DUMMY_ARGUMENT and not path and not known:
                 continue
             elif others is not False or "patternProperties" in schema:
                 result[key] = self.value(item, others, (*path, key))

@@ -94,7 +94,7 @@ class Endpoint(Mount):
         exchange.reached = True
         caller, message = exchange.caller, None
         caller.output, caller.passed_guard = exchange, self._is_guarded
-        caller.is_audited = self.audits
+        caller.is_audited = self.audits and exchange.may_audit
         caller.credential = exchange.headers.get("authorization")
         host = exchange.headers.get("host")
         caller.host_name = caller.host_name or host

@@ -96,6 +96,7 @@ class Exchange(Output, ABC):
     # Whether the wrapper must keep the host's response back, and pass it to `conclude`.
     overrides_host = False
     expires_at = float("inf")  # The Unix time at which its access token ends.
+    may_audit = True
     gone = False
     on_gone: Callable[[], None] | None = None
 

@@ -2,5 +2,6 @@
 
 from mcp_asgi.testing.answers import CANCEL, DECLINE
 from mcp_asgi.testing.client import AsyncClient, Client, Result
+from mcp_asgi.testing.tokens import token_for
 
-__all__ = ["CANCEL", "DECLINE", "AsyncClient", "Client", "Result"]
+__all__ = ["CANCEL", "DECLINE", "AsyncClient", "Client", "Result", "token_for"]

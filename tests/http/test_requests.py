@@ -172,10 +172,19 @@ def test_preflight_comes_before_the_login(site):
 
 @pytest.mark.contract
 def test_opened_in_a_browser(site):
-    for path, status in (("/open", 200), ("/open/sse", 200), ("/mcp", 401)):
-        response = site.wire().http.get(site.url + path, headers={"Accept": "text/html,*/*;q=0.8"})
-        assert (response.status_code, "MCP client" in response.text) == (status, True)
-        assert response.headers["content-type"].startswith("text/plain")
+    def visit(path):
+        return site.wire().http.get(site.url + path, headers={"Accept": "text/html,*/*;q=0.8"})
+
+    for page in map(visit, ("/open", "/open/sse")):
+        assert (page.status_code, "MCP client" in page.text) == (200, True)
+        assert page.headers["content-type"].startswith("text/html")
+    # A guard that redirects to a login page does so from the home page's own URL.
+    refused = visit("/mcp")
+    assert "MCP client" in refused.text
+    assert (refused.status_code, refused.headers.get("location")) in [
+        (401, None),
+        (303, "/mcp/pages/home"),
+    ]
 
 
 def raw(site, path, length, body):

@@ -54,10 +54,11 @@ CORS = {"MIDDLEWARE": ["corsheaders.middleware.CorsMiddleware"]}
 WWW = {"MIDDLEWARE": ["django.middleware.common.CommonMiddleware"], "PREPEND_WWW": True}
 OPEN, GUARDED = "mcp_urls(mcp, auth=None)", "mcp_urls(mcp, auth=login_required)"
 ENDS = ["/", "/sse", "/sse/", "/messages", "/messages/"]
+PAGES = ["/pages/home", "/pages/try"]
 
 
 def all_shadowed(path):
-    return [["mcp.E002", path], *(["mcp.W004", path + end] for end in ENDS)]
+    return [["mcp.E002", path], *(["mcp.W004", path + end] for end in ENDS + PAGES)]
 
 
 CASES = {

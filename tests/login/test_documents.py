@@ -169,3 +169,9 @@ def test_the_certificate_must_fit_the_name(site, publisher):
 def test_a_document_must_be_usable_without_a_secret(site, publisher):
     publisher.document["token_endpoint_auth_method"] = "private_key_jwt"
     assert 'auth method "none"' in text_of(consent(site, publisher.url))
+
+
+@pytest.mark.parametrize("change", [{"client_name": None}, {"client_secret": "public"}])
+def test_a_document_has_a_name_and_no_secret(site, publisher, change):
+    publisher.document |= change
+    assert "a client_name, and no client_secret" in text_of(consent(site, publisher.url))

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from mcp_asgi import ConfigurationError, Server, wsgi_app
-from mcp_asgi.oauth import SiteLogin
+from mcp_asgi import ConfigurationError, Server, recent_activity, wsgi_app
+from mcp_asgi.oauth import InsufficientScope, SiteLogin
 from mcp_asgi.oauth.site import clients, documents, grants, issuer
+from mcp_asgi.testing import Client, token_for
 from tests.harness.processes import eventually
 from tests.login.actors import CALLBACK, REAL_CLIENTS, error_of, query_of, text_of
 
@@ -83,6 +84,8 @@ def test_a_listed_client_needs_no_registration(make_site):
         "vbscript://x",
         "file:///etc/passwd",
         "ms-msdt:/id",
+        "x-safari-https://app.example/callback",
+        "googlechromes://app.example/callback",
         "http://app.example/callback",
         "http://localhost.app.example/",
         "http://localhost@app.example/",
@@ -157,7 +160,7 @@ def test_a_code_is_bound_to_its_request(site):
     assert error_of(app.redeem(code, resource="https://other.example")) == (400, "invalid_target")
     assert error_of(site.app().redeem(code)) == INVALID_GRANT
     assert error_of(app.redeem([code, "other"])) == (400, "invalid_request")
-    response = app.redeem(code)
+    response = app.redeem(code, redirect_uri=None)  # OAuth 2.1 no longer sends it.
     assert (response.status_code, response.headers["cache-control"]) == (200, "no-store")
 
 
@@ -251,6 +254,26 @@ def test_a_client_steps_up_to_a_scope(site):
     assert "Refunded." in site.call(app.refresh(narrowed).json(), "refund").text
 
 
+def test_a_scope_can_be_described_without_being_asked_for_at_first(make_site, caplog):
+    later = {"export": "Export your data", "owner": "Do all that an owner can"}
+    site = make_site(login={"step_up_scopes": later, "implied_scopes": {"owner": ["refunds"]}})
+
+    @site.mcp.tool
+    def need(scope: str) -> str:
+        raise InsufficientScope((scope,))
+
+    app = site.app()
+    tokens = app.log_in(site.customer)
+    assert site.whoami(tokens) == CUSTOMER
+    challenge = site.call(tokens, "need", scope="export").headers["www-authenticate"]
+    assert ' scope="orders export"' in challenge
+    assert "Export your data" in text_of(app.consent_page(site.customer, scope="orders export"))
+    assert "Refunded." in site.call(app.log_in(site.customer, scope="owner"), "refund").text
+    assert "step_up_scopes=" not in caplog.text
+    site.call(tokens, "need", scope="undeclared")
+    assert "'undeclared' to SiteLogin's step_up_scopes=" in caplog.text
+
+
 def test_read_only_access_hides_and_refuses_the_other_tools(site):
     app = site.app()
     tokens = app.refresh(app.log_in(site.customer, access="read")).json()
@@ -332,12 +355,11 @@ def test_a_token_stays_with_its_tenant_even_if_the_url_names_none(make_site):
     assert site.whoami(tokens, "https://other.example/north/mcp") == 401
 
 
-def test_an_unchecked_host_is_never_advertised(site, caplog):
+def test_an_unchecked_host_is_never_advertised(site):
     for path in ("", "/.well-known/openid-configuration"):
         response = site.http.get("https://evil.example/mcp" + path)
-        assert response.status_code == 500
+        assert (response.status_code, "Pass it url=" in response.text) == (421, True)
         assert "evil" not in response.text + str(response.headers)
-    assert "Pass it url=" in caplog.text
 
 
 def test_while_the_store_is_down_clients_are_told_to_wait(site):
@@ -452,3 +474,14 @@ def test_a_loader_that_finds_another_user_lets_nobody_in(site, caplog):
     site.users["staff"].id = "someone else"
     assert site.app().consent_page(site.customer).status_code == 500
     assert "gives another user" in caplog.text
+
+
+def test_a_test_can_make_up_a_token(site):
+    def client(**options):
+        return Client(site.http, site.url, headers=token_for(site.users["staff"], **options))
+
+    assert client().call("whoami").value == {"user": "staff", "scopes": []}
+    assert client(scopes=["refunds"]).call("refund").value == "Refunded."
+    assert list(client(read_only=True).tools()) == ["whoami", "payroll"]
+    assert site.whoami("test_" + "a" * 43) == 401
+    assert recent_activity(site.mcp) == []

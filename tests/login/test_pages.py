@@ -108,6 +108,25 @@ def test_users_see_and_revoke_only_their_own(site):
     assert (site.whoami(tokens), app.refresh(tokens).status_code) == (401, 400)
 
 
+def test_an_app_that_logs_in_again_is_still_one_connection(site):
+    app, browser = site.app(), site.customer
+    assert re.findall(r'value="(\w+)" checked', app.consent_page(browser).text) == ["full"]
+    first = app.log_in(browser, access="read")
+    assert re.findall(r'value="(\w+)" checked', app.consent_page(browser).text) == ["read"]
+    second = app.log_in(browser, scope="refunds")
+    third = app.log_in(browser, access="read")
+    listed = text_of(browser.get("/pages/connections"))
+    assert (listed.count("Connected"), "App orders refunds Never" in listed) == (1, True)
+    browser.revoke("App")
+    assert [site.whoami(each) for each in (first, second, third)] == [401] * 3
+
+
+def test_what_a_new_password_has_ended_is_not_listed(site):
+    site.app().log_in(site.customer), site.customer.new_token()
+    site.users["customer"].password = "new"
+    assert "Revoke<" not in site.customer.get("/pages/connections").text
+
+
 def test_activity_has_outcomes_and_no_arguments_for_30_days(site, skip_ahead):
     tokens = site.app().log_in(site.customer)
     site.call(tokens, "buy", secret="hunter2")
@@ -198,7 +217,9 @@ def test_guessing_is_limited_and_does_not_lock_the_user_out(with_password):
     ]
     assert {each.status_code for each in answers} == {400}
     assert log_in(guesser, form).status_code == 429
-    assert log_in(user, user.get("/pages/home")).status_code == 303
+    for _ in range(11):  # A correct password is no guess.
+        assert log_in(user, user.get("/pages/home")).status_code == 303
+        del user.http.cookies["mcp_login"]
 
 
 # Without `SiteLogin`

@@ -122,10 +122,7 @@ class Clients:
         """Store the client that a document describes, or raise the reason for its user."""
         try:
             body, seconds = documents.fetch(url)
-            values = metadata.decode_object(body)
-            if values.get("client_id") != url:
-                raise BadMetadata("It names another client_id than its own URL.")
-            described = metadata.read(values, may_have_secret=False)
+            described = metadata.read_document(body, url)
         except documents.FetchError as error:
             if error.is_withdrawn or self._fresh_until(url) + OUTAGE_SECONDS < time.time():
                 raise Refusal(400, f"The app's description {error}.") from error

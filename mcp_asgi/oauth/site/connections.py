@@ -1,5 +1,8 @@
 """The page on which users see and revoke their apps, and make personal tokens."""
 
+from msgspec.structs import replace
+
+from mcp_asgi.oauth.site.accounts import fingerprint
 from mcp_asgi.oauth.site.grants import MAX_GRANTS, Grants, StoredGrant
 from mcp_asgi.oauth.site.metadata import clean_name
 from mcp_asgi.oauth.site.provider import Provider
@@ -19,27 +22,30 @@ class Connections:
 
     async def view(self, page: Page) -> Reply:
         grants = self._provider.grants(self._provider.tenant_of(page.request))
-        own = await blocking(self._read, grants, page.user_id)
+        own = await self._read(page, grants)
         if "revoke" in page.form and page.is_post:
-            if any(each.record.key == page.form["revoke"] for each in own):
-                await blocking(grants.revoke, page.form["revoke"])
+            for each in _connection(own, page.form["revoke"]):
+                await blocking(grants.revoke, each.record.key)
             return page.redirect(page.base + PATH)
         new_token = None
         if page.is_post:
             new_token = await self._add_token(page, grants, len(_personal(own)))
-            own = await blocking(self._read, grants, page.user_id)
+            own = await self._read(page, grants)
         return page.render(
             "connections.html",
-            apps=[each for each in own if each.grant.access.client_id],
+            apps=_apps(own),
             tokens=_personal(own),
             new_token=new_token,
             lifetimes=LIFETIMES,
             scopes=self._provider.all_scopes(),
         )
 
-    def _read(self, grants: Grants, user_id: str) -> list[StoredGrant]:
-        self._provider.mount.server.store.writer.flush()  # The times of last use wait there.
-        return grants.of_user(user_id)
+    async def _read(self, page: Page, grants: Grants) -> list[StoredGrant]:
+        """Return the user's grants, but for those that a new password has ended."""
+        await blocking(self._provider.mount.server.store.writer.flush)  # It has the times of use.
+        current = fingerprint(page.caller.given_user, page.user_id)
+        found = await blocking(grants.of_user, page.user_id)
+        return [each for each in found if each.grant.access.fingerprint == current]
 
     async def _add_token(self, page: Page, grants: Grants, existing: int) -> str:
         name, days = clean_name(page.form.get("name", "")), page.form.get("days")
@@ -54,4 +60,33 @@ class Connections:
 
 
 def _personal(grants: list[StoredGrant]) -> list[StoredGrant]:
-    return [each for each in grants if each.grant.access.client_id is None]
+    return _of_client(grants, None)
+
+
+def _apps(grants: list[StoredGrant]) -> list[StoredGrant]:
+    """An app has a grant for each device and each step-up. It is shown once, with all it may do."""
+    clients = dict.fromkeys(each.grant.access.client_id for each in grants)
+    return [_merged(_of_client(grants, client_id)) for client_id in clients if client_id]
+
+
+def _merged(of_one_app: list[StoredGrant]) -> StoredGrant:
+    record, newest = of_one_app[0]
+    grants = [each.grant for each in of_one_app]
+    access = replace(
+        newest.access,
+        scopes=sorted({scope for each in grants for scope in each.access.scopes}),
+        read_only=all(each.access.read_only for each in grants),
+    )
+    last_used_at = max(each.last_used_at or 0 for each in grants)
+    return StoredGrant(record, replace(newest, access=access, last_used_at=last_used_at))
+
+
+def _connection(grants: list[StoredGrant], key: str) -> list[StoredGrant]:
+    """All the grants that the row with this key stands for."""
+    named = [each for each in grants if each.record.key == key]
+    client_id = named[0].grant.access.client_id if named else None
+    return _of_client(grants, client_id) if client_id else named
+
+
+def _of_client(grants: list[StoredGrant], client_id: str | None) -> list[StoredGrant]:
+    return [each for each in grants if each.grant.access.client_id == client_id]

@@ -34,7 +34,7 @@ class Consent:
             return _bad_request(page, flows, error)
         scopes = (flows.request.scope or "").split() or list(self._provider.usual_scopes)
         if not page.is_post:
-            return self._ask(page, flow, scopes)
+            return await self._ask(page, flows, flow, scopes)
         access = None
         if page.form.get("choice") == "allow":
             client, read_only = flow.client, page.form.get("access") == "read"
@@ -49,17 +49,20 @@ class Consent:
             # Not `blocking`, whose few threads a slow publisher could keep from the store.
             await Job(page.caller).run(clients.fetch, client_id)
 
-    def _ask(self, page: Page, flow: Any, scopes: list[str]) -> Reply:
-        client, descriptions = flow.client, self._provider.usual_scopes
+    async def _ask(self, page: Page, flows: Flows, flow: Any, scopes: list[str]) -> Reply:
+        client, descriptions = flow.client, self._provider.all_scopes()
+        given = [each.grant.access for each in await blocking(flows.grants.of_user, page.user_id)]
+        latest = next((each for each in given if each.client_id == client.id), None)
         return page.render(
             "consent.html",
             menu={},
             client_name=client.name,
+            read_only=latest is not None and latest.read_only,
             is_listed=client.is_listed,
             publisher=client.data.fresh_until and urlsplit(client.id).hostname,
             destination=redirects.destination(flow.redirect_uri),
             is_local=redirects.is_on_device(flow.redirect_uri),
-            scopes=[descriptions.get(scope, scope) for scope in scopes],
+            scopes=[descriptions[scope] for scope in scopes],
         )
 
 

@@ -124,9 +124,10 @@ class Pkce(rfc7636.CodeChallenge):
 class PresentedCode(NamedTuple):
     code: Code
     access: Access
+    has_redirect_uri: bool  # OAuth 2.1 leaves it out of the token request, and relies on PKCE.
 
     def get_redirect_uri(self) -> str | None:
-        return self.code.redirect_uri
+        return self.code.redirect_uri if self.has_redirect_uri else None
 
 
 class PresentedToken(NamedTuple):
@@ -159,7 +160,7 @@ class CodeFlow(rfc6749.AuthorizationCodeGrant[Client, Any, Any]):
         found = self.server.grants.find_code(code)
         if found is None or found[1].access.client_id != client.id:
             return None
-        return PresentedCode(found[1], found[1].access)
+        return PresentedCode(found[1], found[1].access, "redirect_uri" in self.request.form)
 
     def create_token_response(self) -> JsonResponse:
         may_refresh = self.client.check_grant_type("refresh_token")

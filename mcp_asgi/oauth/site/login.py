@@ -21,10 +21,13 @@ from mcp_asgi.oauth.site.password import PasswordLogin
 from mcp_asgi.oauth.site.provider import Provider
 from mcp_asgi.oauth.tokens import InvalidToken
 from mcp_asgi.pages.site import PageSettings
-from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope, McpError
 from mcp_asgi.protocol.replies import Reply
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import blocking
 from mcp_asgi.server.routes import HttpRequest, Route
+
+logger = get_logger()
 
 
 class SiteLogin(BearerLogin):
@@ -39,6 +42,8 @@ class SiteLogin(BearerLogin):
         act_as: A function from the user to headers that the app's own auth accepts.
         url: The endpoint's public URL. Leave it out on loopback, or if the framework checks hosts.
         scopes: The scopes that clients ask for, each with the words that the consent page shows.
+        step_up_scopes: The same for scopes that a client asks for only once a call needs them.
+        implied_scopes: For each broad scope, the narrower ones that it includes.
         clients: Clients that are known in advance, as dicts with `client_id`, `client_name`,
             `redirect_uris` and perhaps `client_secret`.
     """
@@ -57,6 +62,8 @@ class SiteLogin(BearerLogin):
         act_as: ActAs | None = None,
         url: str | None = None,
         scopes: Mapping[str, str] | None = None,
+        step_up_scopes: Mapping[str, str] | None = None,
+        implied_scopes: Mapping[str, Sequence[str]] | None = None,
         clients: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self._guards = as_tuple(guard)
@@ -64,10 +71,9 @@ class SiteLogin(BearerLogin):
             raise ConfigurationError(
                 "SiteLogin takes either a guard, such as login_required, or password=."
             )
-        if not isinstance(scopes, Mapping | None):
-            raise ConfigurationError('scopes= takes a dict, as in {"orders": "See your orders"}.')
-        self._descriptions = dict(scopes or {})
-        super().__init__(Scopes(optional=checked(list(self._descriptions), "scopes")), act_as)
+        self._usual = _described(scopes, "scopes")
+        self._step_up = _described(step_up_scopes, "step_up_scopes")
+        super().__init__(Scopes(optional=list(self._usual), implied=implied_scopes), act_as)
         self._url = None if url is None else PublicUrl(url, "url=")
         self._listed = read_listed(clients)
         self._password = password and AppFunction(password, "password", "a user name", "a password")
@@ -80,7 +86,7 @@ class SiteLogin(BearerLogin):
     def for_mount(self, mount: PageSettings) -> Self:
         login = copy.copy(self)
         clients = Clients(mount.server.store, self._listed)
-        provider = Provider(mount, self._url, self._accounts, clients, self._descriptions)
+        provider = Provider(mount, self._url, self._accounts, clients, self._usual, self._step_up)
         password = PasswordLogin(provider, self._password) if self._password else None
         login._provider, login._last_use = provider, _LastUse(provider)
         login.pages = SitePages(provider, self._guards, password, login.become)
@@ -94,6 +100,14 @@ class SiteLogin(BearerLogin):
 
     def issuer_of(self, request: HttpRequest) -> str:
         return self.url_of(request)
+
+    def challenge(self, exchange: Exchange, error: McpError) -> str:
+        if isinstance(error, InsufficientScope):
+            for scope in set(error.scopes) - self._provider.all_scopes().keys():
+                logger.error(
+                    "Add %r to SiteLogin's step_up_scopes=, or nobody can allow it.", scope
+                )
+        return super().challenge(exchange, error)
 
     async def log_in_browser(self, exchange: Exchange) -> Reply | None:
         return await self.pages.log_in_with_password(exchange)
@@ -120,6 +134,13 @@ class SiteLogin(BearerLogin):
             read_only=access.read_only,
         )
         return token, user
+
+
+def _described(scopes: Mapping[str, str] | None, option: str) -> dict[str, str]:
+    if not isinstance(scopes, Mapping | None):
+        raise ConfigurationError(f'{option}= takes a dict, as in {{"orders": "See your orders"}}.')
+    checked(list(scopes or ()), option)
+    return dict(scopes or {})
 
 
 class _LastUse:

@@ -59,6 +59,15 @@ def read(values: object, may_have_secret: bool) -> Metadata:
     return Metadata(name, sent.redirect_uris, grant_types, _auth_method(sent, may_have_secret))
 
 
+def read_document(body: bytes, url: str) -> Metadata:
+    values = decode_object(body)
+    if values.get("client_id") != url:
+        raise BadMetadata("It names another client_id than its own URL.")
+    if not values.get("client_name") or "client_secret" in values:
+        raise BadMetadata("It must have a client_name, and no client_secret.")
+    return read(values, may_have_secret=False)
+
+
 def _auth_method(sent: _Sent, may_have_secret: bool) -> str:
     wanted = [sent.token_endpoint_auth_method, *(sent.token_endpoint_auth_methods_supported or ())]
     if may_have_secret:  # RFC 7591 makes Basic the default.

@@ -48,10 +48,14 @@ class PasswordLogin:
             return page.render("login.html")
         page.check_csrf()
         name, realm = page.form.get("username", ""), self._provider.tenant_of(page.request).realm
-        await self._count_attempt(page.request.address, f"{realm} {name.strip().casefold()}")
+        address, account = page.request.address, f"{realm} {name.strip().casefold()}"
+        await self._by_address.hit(address)
+        await self._count_guess(address, account, 1)
         user = await self._check(page.caller, name.strip(), page.form["password"])
         if not is_active(user):
             return page.render("login.html", 400, failed=True, username=name)
+        # It was counted beforehand, so that guesses which are sent at once all count.
+        await self._count_guess(address, account, -1)
         await self._start_session(page, realm, user_id_of(user))
         return page.redirect(_own_url(page))
 
@@ -60,10 +64,9 @@ class PasswordLogin:
         page.set_cookie(_COOKIE, "", max_age=0)
         return page.redirect(_own_url(page))
 
-    async def _count_attempt(self, address: str, account: str) -> None:
-        await self._by_address.hit(address)
-        await self._by_guesser.hit(f"{address} {account}")
-        await self._by_account.hit(account)
+    async def _count_guess(self, address: str, account: str, change: int) -> None:
+        await self._by_guesser.hit(f"{address} {account}", change)
+        await self._by_account.hit(account, change)
 
     async def _start_session(self, page: Page, realm: str, user_id: str) -> None:
         user = await self._provider.accounts.load_visitor(page.caller, user_id)

@@ -20,7 +20,9 @@ class Provider:
     public_url: PublicUrl | None
     accounts: Accounts
     clients: Clients
-    usual_scopes: Mapping[str, str]  # Those of `scopes=`, with their descriptions.
+    # Each of these has the scopes' descriptions. Clients ask for the usual ones when they log in.
+    usual_scopes: Mapping[str, str]
+    step_up_scopes: Mapping[str, str]
 
     @property
     def store(self) -> Store:
@@ -33,11 +35,12 @@ class Provider:
         return Grants(self.store, tenant)
 
     def all_scopes(self) -> dict[str, str]:
-        """The usual scopes, and those that only an item names. Their names describe these."""
+        """A scope that only an item names has that name as its description."""
         server = self.mount.server
         server.prepare()
-        named = sorted(server.catalog.scopes() - self.usual_scopes.keys())
-        return {**self.usual_scopes, **{scope: scope for scope in named}}
+        declared = {**self.usual_scopes, **self.step_up_scopes}
+        named = sorted(server.catalog.scopes() - declared.keys())
+        return declared | {scope: scope for scope in named}
 
     def rate_limit(self, limit: str, name: str) -> RateLimit:
         return RateLimit(limit, self.mount.server, f" login {name}")

@@ -13,6 +13,8 @@ _PLAIN = re.compile(r"[a-z][a-z0-9+.-]*:/[!\"$-\[\]-~]*", re.IGNORECASE)
 _DANGEROUS = re.compile(
     r"about|blob|chrome.*|data|file.*|s?ftps?|intent|jar|javascript|mailto|ms-.*|search-ms|smb|sms"
     r"|ssh|tel|telnet|vbscript|view-source|wss?"
+    # These open any site in a browser.
+    r"|.+https?|googlechromes?|firefox.*|brave|opera.*|microsoft-edge.*"
 )
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from mcp_asgi.oauth import urls
 from mcp_asgi.oauth.bearer import PublicUrl
-from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.errors import Refusal
 from mcp_asgi.protocol.hosts import hostname, is_loopback
 from mcp_asgi.server.routes import HttpRequest
 from mcp_asgi.store.base import digest, host_tag
@@ -29,9 +29,10 @@ def tenant_of(request: HttpRequest, public_url: PublicUrl | None, mount_path: st
         return _tenant(public_url.of(request), host, mount_path)
     if not checked_host and not is_loopback(host):
         # Anyone can send any Host, and we would then direct clients to that server.
-        raise ConfigurationError(
+        raise Refusal(
+            421,
             "SiteLogin does not know the endpoint's public URL. Pass it url=, as in "
-            '"https://shop.example/mcp", or have your framework check the Host header.'
+            '"https://shop.example/mcp", or have your framework check the Host header.',
         )
     return _tenant(_url_of(request.scheme, host, mount_path), host, mount_path)
 
