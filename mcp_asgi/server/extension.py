@@ -114,3 +114,6 @@ class BuiltIn(Extension):
 
     def item_added(self, item: Item) -> None:
         """The server is about to offer an item that needs this. ValueError refuses the item."""
+
+    def item_removed(self, item: Item) -> None:
+        """The server has withdrawn an item that needed this."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_asgi.backplane.hub import BROADCAST
+from mcp_asgi.handlers.call import Method
 from mcp_asgi.handlers.completions import Completable
 from mcp_asgi.handlers.context import Context
-from mcp_asgi.handlers.extension_methods import MethodHandler
 from mcp_asgi.handlers.items import Item, Kind, Options
 from mcp_asgi.handlers.settings import ServerSettings
 from mcp_asgi.handlers.signature import Signature
@@ -58,7 +58,7 @@ class ServerState(ServerSettings):
     built_ins: dict[str, Any] = field(default_factory=dict)
     _adds_local_items: bool = False
     extensions: dict[str, Json] = field(default_factory=dict)
-    methods: dict[str, MethodHandler] = field(default_factory=dict)
+    methods: dict[str, Method] = field(default_factory=dict)
     interceptors: list[Callable[[Context], Any]] = field(default_factory=list)
     routes: list[Route] = field(default_factory=list)
 
@@ -104,6 +104,12 @@ class ServerState(ServerSettings):
             self.built_ins[name] = self.new_built_in(name)
         return self.built_ins[name]
 
+    def install_for_sources(self) -> None:
+        """A source's items are never added, so the source says which built-ins they need."""
+        for server in self.with_parents():
+            for name in server.catalog.sources.needs:
+                server.built_in(name)
+
     @contextmanager
     def adding_local_items(self) -> Iterator[None]:
         before, self._adds_local_items = self._adds_local_items, True
@@ -114,8 +120,10 @@ class ServerState(ServerSettings):
 
     def remove(self, kind: Kind, key: str) -> None:
         item = self.catalog.remove(kind, key)
+        for name in item.needs:
+            self.built_in(name).item_removed(item)
         self._list_changed(kind)
-        for parent, inclusion in self.parents:
+        for parent, inclusion in () if item.is_local else self.parents:
             with suppress(KeyError):
                 parent.remove(kind, item.included(*inclusion).key)
 
@@ -128,6 +136,7 @@ class ServerState(ServerSettings):
                 if not item.is_local:
                     self.add(item.included(*inclusion))
         self.catalog.sources.adopt(other.catalog.sources, inclusion)
+        self.install_for_sources()
         other.parents.append((self, inclusion))
         for server in self.with_parents():
             server.pending_checks += other.pending_checks

@@ -352,6 +352,9 @@ def test_input_required_result_prompt(
     return f"Use this context: {user_context.context}"
 
 
+mcp.skills("skills")
+
+
 # Tasks
 
 
