@@ -1,6 +1,9 @@
 """A task's life on each host, with the threads of the web process."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -10,7 +13,7 @@ from tests.harness.wire import ERAS, MODERN, RpcError, accept, text
 from tests.tasks.support import HOSTS, Site
 
 
-@pytest.fixture(scope="module", params=mainly(HOSTS, "django", "flask", "fastapi"))
+@pytest.fixture(scope="module", params=mainly(HOSTS, "django", "fastapi"))
 def site(request):
     with Site(request.param, wait=3) as site:
         site.start_web()
@@ -168,3 +171,8 @@ def test_django_gives_each_run_its_transaction():
         # While this one holds SQLite's write lock, its worker cannot renew the lease.
         assert ann.outcome("add_group", name="kept", seconds=2)["status"] == "completed"
         assert ann.value("groups") == ["kept"]
+        check = [sys.executable, "-m", "django", "check", "--settings=tests.tasks.django_settings"]
+        assert (
+            b"mcp.W005"
+            in subprocess.run(check, env=os.environ | site.env(), capture_output=True).stderr
+        )

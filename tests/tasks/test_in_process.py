@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -14,12 +15,13 @@ from starlette.testclient import TestClient
 
 import mcp_asgi_flask
 import mcp_asgi_starlette
-from mcp_asgi import ConfigurationError, Context, McpError, Server, asgi_app
+from mcp_asgi import ConfigurationError, Context, McpError, Server, wsgi_app
 from mcp_asgi.extensions.tasks import CeleryTasks, TaskBackend, ThreadTasks, run_task
 from mcp_asgi.host import state_of
 from mcp_asgi.testing import AsyncClient, Client
-from tests.harness.in_process import on_a_loop
+from tests.gateway.support import hosting
 from tests.harness.processes import eventually
+from tests.harness.wire import Wire, accept, text
 from tests.tasks.support import FINAL, ID, WITH_TASKS
 
 
@@ -172,10 +174,40 @@ def test_an_included_tool_is_a_task_of_the_server_that_offers_it(make, tmp_path)
     assert list(client.tools()) == ["task_status", "inner_export", "inner_rebuild"]
 
 
+def test_an_unlisted_tool_becomes_a_task_through_call_tool(make):
+    mcp = make()
+    mcp.tool(lambda ctx: ctx.elicit("Name?", str), name="ask", task=True, rerun=True, listed=False)
+    mcp.tool(lambda: "Found.", name="hidden", task=True, listed=False)
+    client = Client(mcp, capabilities=WITH_TASKS)
+    id = client.call("call_tool", name="hidden").raw["taskId"]
+    assert text(finished(client, id)["result"]) == "Found."
+    with hosting(wsgi_app(mcp, auth=None)) as url, Wire(url) as plain:
+        assert plain.value("call_tool", name="ask", answers=[accept(value="Ann")]) == "Ann"
+
+
+def test_an_idempotent_task_that_keeps_killing_its_worker_is_given_up(make):
+    class Killed(BaseException):
+        """As when a job queue interrupts its worker."""
+
+    def die():
+        attempts.append(1)
+        raise Killed
+
+    mcp, attempts = make(ByHand()), []
+    mcp.tool(die, task=True, idempotent=True)
+    client = Client(mcp, capabilities=WITH_TASKS)
+    id = client.call("die").raw["taskId"]
+    for _ in range(5):
+        with suppress(Killed):
+            run_task(mcp.name, id)
+    assert "may have partly run" in finished(client, id)["error"]["message"]
+    assert len(attempts) == 3
+
+
 def test_through_the_gateway_it_takes_the_way_of_other_clients(make):
-    with on_a_loop(asgi_app(make(ThreadTasks(wait=0)), auth=None)) as upstream:
+    with hosting(wsgi_app(make(ThreadTasks(wait=0)), auth=None)) as url:
         front = Server("front")
-        front.include(upstream.url + "/mcp", "far")
+        front.include(url, "far")
         client = Client(front, capabilities=WITH_TASKS)
         id = client.call("far_export", seconds=0.3).raw["_meta"]["mcp-asgi/task"]["taskId"]
         eventually(lambda: "thread" in client.call("far_task_status", task_id=id).text)

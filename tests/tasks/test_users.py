@@ -44,7 +44,7 @@ def test_a_token_that_could_not_have_started_it_cannot_see_it(site, tool, token)
 
 
 @pytest.mark.parametrize("login", ["own", "oauth"])
-@pytest.mark.parametrize("host", mainly(HOSTS, "django", "flask", "fastapi"))
+@pytest.mark.parametrize("host", mainly(HOSTS, "fastapi"))
 def test_queued_tasks_survive_a_deploy_and_are_checked_again(host, login):
     with Site(host, login=login) as site:
         old = site.start_web(threads=0)

@@ -16,7 +16,7 @@ from tests.tasks.support import Site
 
 QUEUES = [
     ("flask", "celery"),
-    ("fastapi", "celery"),
+    extra("fastapi", "celery"),
     ("django", "django"),
     extra("django", "celery"),
 ]
@@ -76,9 +76,10 @@ def test_only_an_idempotent_task_runs_again_when_its_worker_dies(lease):
 
 @pytest.mark.timeout(240)
 @pytest.mark.parametrize(
-    ("host", "backend"), [("fastapi", "threads"), ("flask", "celery"), ("django", "django")]
+    ("host", "backend"),
+    [("fastapi", "threads"), extra("flask", "celery"), extra("django", "django")],
 )
-def test_workers_are_killed_during_200_tasks(host, backend, record_property):
+def test_workers_are_killed_during_200_tasks(host, backend):
     chance, ids = random.Random(1), {}
     with Site(host, backend=backend, lease=3) as site:
         site.start_web()
@@ -109,7 +110,7 @@ def test_workers_are_killed_during_200_tasks(host, backend, record_property):
             else:
                 assert task["status"] == "failed" and LOST in task["error"]["message"]
         statuses = Counter(task["status"] for task in tasks.values())
-        record_property("statuses", dict(statuses))
+        print(statuses)
         assert 4 <= statuses["failed"] <= 16  # No more than were running at the kills.
 
 

@@ -133,5 +133,5 @@ class CeleryTasks(TaskBackend):
         self._task = app.task(name="mcp_asgi.run_task", ignore_result=True, shared=False)(run_task)
 
     def send(self, server: str, task_id: str) -> None:
-        # A request must not wait for a broker that is down. The task is sent again later.
+        # We send the task again ourselves, so a request need not wait for Celery's retries.
         self._task.apply_async((server, task_id), queue=self._queue, retry=False)

@@ -42,6 +42,7 @@ class TaskQueue:
 
     def _reset(self) -> None:
         self.is_started = False
+        self._paused_until = 0.0
         self._opener: RequestOpener | None = None
         self._server_loop: asyncio.AbstractEventLoop | None = None
 
@@ -139,9 +140,14 @@ class TaskQueue:
         return task
 
     def _send(self, task: Task) -> None:
+        """A failure only delays the task, as the sweeper sends what stays queued again."""
+        if time.monotonic() < self._paused_until:
+            return
         try:
             self.backend.send(self.server.name, task.id)
         except Exception:
+            # Each try at a broker that is down would hold a request's thread for seconds.
+            self._paused_until = time.monotonic() + timers.task_lease / 2
             logger.exception("The task %s is stored, and will be sent to its queue again", task.id)
 
     # In the background
