@@ -72,7 +72,7 @@ class DjangoStore(Store):
             try:
                 with transaction.atomic(alias), connections[alias].cursor() as cursor:
                     cursor.executemany(_insert(self._model, alias, tuple(rows[0])), values)
-                    wanted = [first.kind, first.owner, time.time()]
+                    wanted: Any = [first.kind, first.owner, time.time()]
                     cursor.execute(_count_by_owner(self._model, alias), wanted)
                     fits: bool = cursor.fetchone()[0] <= limit
                     transaction.set_rollback(not fits, alias)

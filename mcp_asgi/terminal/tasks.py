@@ -19,7 +19,7 @@ from mcp_asgi.protocol.errors import CANCELLED
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.terminal import display, questions
 
-_JSON = TypeAdapter(Json)
+_JSON: TypeAdapter[Any] = TypeAdapter(Json)
 _QUESTION: TypeAdapter[Any] = TypeAdapter(ElicitRequestURLParams | ElicitRequestFormParams)
 
 
@@ -42,7 +42,7 @@ class FollowTasks(ClientExtension):
 async def _follow(created: _Created, context: ClaimContext) -> CallToolResult:
     async def send(method: str, **params: Any) -> Json:
         request = _TaskRequest(method=method, params={"taskId": created.task_id, **params})
-        return await context.session.send_request(request, _JSON)
+        return dict(await context.session.send_request(request, _JSON))
 
     display.note(f"Running as the task {created.task_id}. It goes on if this command is stopped.")
     shown, answered = None, set[str]()
