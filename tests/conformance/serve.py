@@ -66,6 +66,9 @@ if __name__ == "__main__":
     if len(sys.argv) != 3 or sys.argv[1] not in SERVERS:
         sys.exit(f"{__doc__}\nHOST is one of {', '.join(SERVERS)}.")
     command = server_command(SERVERS[sys.argv[1]], "tests.conformance.serve:app", sys.argv[2])
+    if "gunicorn" in command:
+        # It would close an idle connection after two seconds, just as the runner uses it again.
+        command += ["--keep-alive", "60"]
     os.execve(command[0], command, os.environ | {"CONFORMANCE_HOST": sys.argv[1]})
 else:
     app = create(os.environ["CONFORMANCE_HOST"])

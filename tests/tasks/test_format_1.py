@@ -69,7 +69,7 @@ def test_each_state_goes_on(tmp_path, monkeypatch):
         assert get(name)["result"]["content"][0]["text"] == f"ann packed {label}: True"
     assert get("failed")["error"] == {"code": -32050, "message": "No tape."}
     assert (get("cancelled")["status"], get("running")["status"]) == ("cancelled", "working")
-    for _ in range(2):
+    for _ in range(3):
         now[0] += 13
         lost = get("running")
     assert "may have partly run" in lost["error"]["message"]

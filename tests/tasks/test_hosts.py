@@ -164,12 +164,12 @@ def test_a_client_that_leaves_before_it_has_the_id_cancels_the_task(site):
 
 
 def test_django_gives_each_run_its_transaction():
-    with Site("django", lease=0.4) as site:
+    with Site("django", lease=2) as site:
         site.start_web()
         ann = site.client()
         assert ann.outcome("add_group", name="undone", fail=True)["result"]["isError"]
         # While this one holds SQLite's write lock, its worker cannot renew the lease.
-        assert ann.outcome("add_group", name="kept", seconds=2)["status"] == "completed"
+        assert ann.outcome("add_group", name="kept", seconds=4)["status"] == "completed"
         assert ann.value("groups") == ["kept"]
         check = [sys.executable, "-m", "django", "check", "--settings=tests.tasks.django_settings"]
         assert (

@@ -165,7 +165,7 @@ class TaskQueue:
             self._recover_all()
         store.release()
         self.server.store.writer.wake()  # It deletes the tasks that have expired.
-        return timers.task_lease / 4
+        return timers.task_lease / 6
 
     def _recover_all(self) -> None:
         running = self.tasks.oldest("running", _SWEEP_LIMIT)

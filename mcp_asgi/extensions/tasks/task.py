@@ -27,6 +27,7 @@ State = Literal["queued", "running", "asking", "completed", "failed", "cancelled
 _FINAL = ("completed", "failed", "cancelled")
 _STATUS = {"queued": "working", "running": "working", "asking": "input_required"}
 _MAX_RESEND_SECONDS = 600
+_REPRIEVES = 2  # The first may have waited for a lock, and be over by the time it is written.
 _LOST = "The worker stopped while it ran this task. The task may have partly run."
 
 
@@ -57,7 +58,7 @@ class Task(Struct, kw_only=True):
     due: float = 0  # When a queued task is sent again, or a running one's lease is over.
     resends: int = 0
     run: str | None = None  # The run that holds the lease.
-    doubted: bool = False  # Whether the lease is over, and the run has a last chance to renew it.
+    reprieves: int = 0  # How often others have found the lease over, and extended it a little.
     lost_runs: int = 0
     cancel_requested: bool = False
     progress: Json = {}  # The `progress`, `total` and `message` of the last report.
@@ -91,7 +92,7 @@ class Task(Struct, kw_only=True):
         return self.state == "running" and self.run == run
 
     def renew(self, run: str, progress: Json) -> bool:
-        self.due, self.doubted = time.time() + timers.task_lease, False
+        self.due, self.reprieves = time.time() + timers.task_lease, 0
         if progress != self.progress:
             self.progress, self.updated_at = progress, time.time()
         return self.run == run
@@ -155,11 +156,11 @@ class Task(Struct, kw_only=True):
             wait = timers.task_lease * 2 ** min(self.resends, 10)
             self.due = time.time() + min(wait, _MAX_RESEND_SECONDS)
             return True
-        if self.doubted:
+        if self.reprieves == _REPRIEVES:
             return self.lose()
         # The worker may have been unable to write, as while a handler holds SQLite's lock. If
         # this write gets through then so can the worker's, so it has a little more time.
-        self.due, self.doubted = time.time() + timers.task_lease / 2, True
+        self.due, self.reprieves = time.time() + timers.task_lease / 4, self.reprieves + 1
         return True
 
     def _enter(self, state: State) -> bool:

@@ -86,6 +86,6 @@ class Worker:
         if task.cancel_requested:
             run.cancel()
         is_due = time.monotonic() - run.renewed_at > timers.task_lease / 3
-        if is_due or task.doubted or progress != task.progress:
+        if is_due or task.reprieves or progress != task.progress:
             self.tasks.change(task.id, partial(Task.renew, run=run.token, progress=progress))
             run.renewed_at = time.monotonic()
