@@ -1,6 +1,6 @@
 """`Extension`: add to the protocol without touching the core."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -111,6 +111,10 @@ class BuiltIn(Extension):
     async def open_feed(self, call: Call) -> Feed | None:
         """Return what a `subscriptions/listen` request wants to hear of this extension."""
         return None
+
+    def run_item(self, item: Item, run: Method, call: Call) -> Awaitable[Json]:
+        """Run an item that needs this, or answer in its place. Its guards have passed."""
+        return run(call)
 
     def item_added(self, item: Item) -> None:
         """The server is about to offer an item that needs this. ValueError refuses the item."""

@@ -127,6 +127,15 @@ def test_a_message_that_comes_many_times_at_once_runs_it_once(make):
     assert finished(client, id)["status"] == "completed" and runs == [1]
 
 
+def test_after_a_deploy_any_call_takes_up_the_queued_tasks(make):
+    id = Client(make(ThreadTasks(0)), capabilities=WITH_TASKS).call("rebuild").raw["taskId"]
+    mcp = make()
+    mcp.tool(lambda: "Hello.", name="plain")
+    assert Client(mcp, capabilities=WITH_TASKS).call("plain").text == "Hello."
+    eventually(lambda: state_of(mcp).store.open().get("task", id).tag.startswith("completed"))
+    assert state_of(mcp).interceptors == []
+
+
 def test_open_tasks_are_capped_for_each_user(make):
     mcp = make(ByHand(max_open=2, load_user=lambda name: name))
     ann, bob = (Client(mcp, user=name, capabilities=WITH_TASKS) for name in ("ann", "bob"))

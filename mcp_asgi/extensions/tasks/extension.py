@@ -78,20 +78,21 @@ class Tasks(BuiltIn):
     # Calls of tools
 
     def interceptor(self) -> Callable[[Context], Any]:
-        return self._intercept
+        return self._start_at_first_call
 
     @steppable
-    async def _intercept(self, ctx: Context) -> Json | None:
-        call = ctx._call
-        if call.method != "tools/call":
-            return None
-        item = self.state.catalog.own("tools", call.params.name or "")
+    async def _start_at_first_call(self, ctx: Context) -> None:
+        """Tasks from before a deploy go on after any call. Later calls pay nothing for this."""
+        self._start(ctx._call)
+        if self._queue.is_started:
+            others = (each for each in self.state.interceptors if each != self._start_at_first_call)
+            self.state.interceptors = list(others)
+
+    async def run_item(self, item: Item, run: Method, call: Call) -> Json:
         if isinstance(call, TaskCall):
-            call.timeout = item.timeout if item else None  # The server's is meant for requests.
-            return None
-        self._start(call)
-        if item is None or not item.options.get("task") or _runs_in_place(call):
-            return None
+            call.timeout = item.timeout  # The server's is meant for requests.
+        if _runs_in_place(call):
+            return await run(call)
         if call.question_state is not None and (id := call.question_state.kept.get(KEPT)):
             return await self._wait(call, await self._find(call, id))
         if item.options["task"] == "required":
@@ -161,8 +162,13 @@ class Tasks(BuiltIn):
 
 
 def _runs_in_place(call: Call) -> bool:
-    """A command or a stdio server ends with its client, and a test's data is in its transaction."""
-    return not call.caller.mount_key or (in_test_client.get() and not _has_extension(call))
+    """Whether a task tool's handler runs in this very call.
+
+    A command or a stdio server ends with its client, and a test's data is in its transaction.
+    """
+    if isinstance(call, TaskCall) or not call.caller.mount_key:
+        return True
+    return in_test_client.get() and not _has_extension(call)
 
 
 def _has_extension(call: Call) -> bool:
