@@ -112,7 +112,10 @@ class Site(ExitStack):
         return Counter(label for name, _, label in lines if name == event)
 
     def sql(self, statement):
-        with closing(sqlite3.connect(self.folder / "store.sqlite3", 20)) as database, database:
+        with (
+            closing(sqlite3.connect(self.folder / "store.sqlite3", timeout=20)) as database,
+            database,
+        ):
             return database.execute(statement).fetchall()
 
     def stored(self):
