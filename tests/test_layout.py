@@ -35,4 +35,5 @@ def test_no_files_import_each_other_in_a_circle():
 def test_adapters_import_only_the_public_modules():
     used = {name for module in FILES if module.startswith("mcp_asgi_") for name in imports(module)}
     core = {name for name in used if not name.startswith("mcp_asgi_")}
-    assert core == {"mcp_asgi", "mcp_asgi.host", "mcp_asgi.expose", "mcp_asgi.oauth"}
+    public = ("host", "expose", "oauth", "extensions.tasks")
+    assert core == {"mcp_asgi", *(f"mcp_asgi.{name}" for name in public)}

@@ -11,9 +11,11 @@ from mcp_asgi_django.wsgi import get_wsgi_application
 if TYPE_CHECKING:
     from mcp_asgi_django.admin_tools.tools import expose_admin
     from mcp_asgi_django.exposing.views import expose
+    from mcp_asgi_django.task_backend import DjangoTasks
 
 __all__ = [
     "DjangoOpener",
+    "DjangoTasks",
     "expose",
     "expose_admin",
     "get_asgi_application",
@@ -28,4 +30,6 @@ if not TYPE_CHECKING:
             return import_module("mcp_asgi_django.exposing.views").expose
         if name == "expose_admin":
             return import_module("mcp_asgi_django.admin_tools.tools").expose_admin
+        if name == "DjangoTasks":
+            return import_module("mcp_asgi_django.task_backend").DjangoTasks
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -80,7 +80,7 @@ def with_checks(endpoint: Endpoint, patterns: list[URLPattern]) -> list[URLPatte
 def _check(endpoint: Endpoint) -> Iterator[checks.CheckMessage]:
     for mount in mounts():
         if mount.endpoint is endpoint:
-            for test in (_registrations, _shadowed, _login, _language, _prepend_www, _cors):
+            for test in (_registrations, _shadowed, _login, _language, _prepend_www, _cors, _tasks):
                 yield from test(mount)
 
 
@@ -160,6 +160,19 @@ def _cors(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
             hint="Leave this path out of CORS_URLS_REGEX, and pass allowed_origins= to mcp_urls().",
             obj=mount.path,
             id="mcp.W003",
+        )
+
+
+def _tasks(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
+    server, database = mount.endpoint.server, settings.DATABASES.get("default", {})
+    is_locked = "sqlite" in database.get("ENGINE", "") and database.get("ATOMIC_REQUESTS")
+    if is_locked and "tasks" in server.built_ins and server.store.is_default:
+        yield checks.Warning(
+            "With ATOMIC_REQUESTS on SQLite, a running task and the record of its status compete "
+            'for one lock. The task may fail with "database is locked".',
+            hint='Pass Server(store="sqlite:///mcp.sqlite3"), or use another database.',
+            obj=mount.path,
+            id="mcp.W005",
         )
 
 

@@ -9,6 +9,7 @@ from oauthlib.common import Request
 
 from mcp_asgi.oauth import InvalidToken, Token, TokenVerifier
 from mcp_asgi_django.oauth_clients import RegistrationView
+from mcp_asgi_django.users import load_by_key
 
 
 def toolkit_urls(prefix: str = "") -> list[URLPattern]:
@@ -51,4 +52,5 @@ class ToolkitVerifier(TokenVerifier):
 
     def find_user(self, token: Token) -> Any:
         """A token that a client got for itself has no user, and so is refused."""
-        return token.claims["user"]
+        # A task has stored what its token said, and that has no objects among its claims.
+        return token.claims["user"] if "user" in token.claims else load_by_key(token.subject)

@@ -22,6 +22,7 @@ from mcp_asgi.host import (
 from mcp_asgi_django import rest
 from mcp_asgi_django.checks import middleware_like, with_checks
 from mcp_asgi_django.exchange import DjangoExchange, finish_at_close, respond, respond_to_failure
+from mcp_asgi_django.opener import DjangoOpener
 from mcp_asgi_django.store import DjangoStore
 
 _LOGIN_MIDDLEWARE = "django.contrib.auth.middleware.LoginRequiredMiddleware"
@@ -36,6 +37,7 @@ def mcp_urls(
     """
     endpoint = Endpoint(server, path, auth, options)
     endpoint.server.store.default = DjangoStore
+    endpoint.server.new_opener = DjangoOpener
     if endpoint.audits or endpoint.has_site_login:
         endpoint.server.store.open()  # This fails now if the app is not installed.
     login_checks = _login_middleware()

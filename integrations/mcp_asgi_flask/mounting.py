@@ -33,7 +33,7 @@ from mcp_asgi.host import (
 )
 from mcp_asgi_flask.caller import FlaskCaller
 from mcp_asgi_flask.failures import fail_view, wrap
-from mcp_asgi_flask.opener import opened_view
+from mcp_asgi_flask.opener import FlaskOpener, opened_view
 
 _EXCHANGE = "mcp_asgi.exchange"
 # This is quicker than going through the proxy, and our two hooks run for every request of the app.
@@ -89,6 +89,7 @@ def mount(
 
 def _install(app: Flask, endpoint: Endpoint) -> None:
     endpoint.server.store.default = partial(file_store, Path(app.instance_path, "mcp-asgi"))
+    endpoint.server.new_opener = partial(FlaskOpener, app)
     if not app.extensions.setdefault("mcp_asgi", False):
         app.extensions["mcp_asgi"] = True
         # Our hooks run first and last, so that they are around the app's own guards.

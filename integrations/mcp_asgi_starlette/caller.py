@@ -3,7 +3,7 @@
 import json
 from base64 import b64decode
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -95,10 +95,6 @@ class StarletteCaller(Caller):
         if self._identity is None and is_logged_in(self.user):
             with suppress(ConfigurationError):
                 self.identity()
-
-    def second_request(self) -> AbstractAsyncContextManager[None]:
-        """Goes around the request that an exposed view is sent."""
-        return nullcontext()
 
     async def wait_for_handler_thread(self, thread_ended: Signal) -> None:
         # As with a `def` endpoint, middleware must not clean up while the thread still runs.

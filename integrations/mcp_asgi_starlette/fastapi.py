@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -31,7 +31,7 @@ from mcp_asgi.host import (
 from mcp_asgi_starlette.caller import StarletteCaller
 from mcp_asgi_starlette.dependencies import Closing, Dependencies, declare, guard_route, route_with
 from mcp_asgi_starlette.exchange import exchange_of, guarded_response, guarded_view, serve_route
-from mcp_asgi_starlette.opener import log_in, run_view
+from mcp_asgi_starlette.opener import StarletteOpener, log_in, run_view
 from mcp_asgi_starlette.wrapper import install
 
 T = TypeVar("T")
@@ -65,12 +65,13 @@ def _view(endpoint: Endpoint, guards: Sequence[Any]) -> Any:
     return declare(view, [Parameter("mcp_request", keyword, annotation=Request), *named])
 
 
-def install_at_startup(router: APIRouter) -> None:
+def install_at_startup(router: APIRouter, endpoint: Endpoint) -> None:
     """A router does not know its app, but its lifespan is told."""
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[None]:
         install(app)
+        endpoint.server.new_opener = partial(StarletteOpener, app)
         yield
 
     router.include_router(APIRouter(lifespan=lifespan))
@@ -152,8 +153,8 @@ async def _serve_opened(
     caller.dependencies, caller.mount = dependencies, copy.copy(route)
     dependant = caller.mount.dependant = copy.copy(route.dependant)
     dependant.dependencies = [each for each in dependant.dependencies if each.name is None]
-    await log_in(opened, caller)
     async with Closing(dependencies.stack):
+        await log_in(opened, caller, endpoint)
         await caller.solve_mount()
         return await run_view(opened, caller, endpoint)
 

@@ -1,6 +1,7 @@
 """`mount`: the endpoint as real routes."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Unpack, cast
 
 from starlette.applications import Starlette
@@ -31,7 +32,7 @@ from mcp_asgi_starlette.exchange import (
     send_reply,
     serve_route,
 )
-from mcp_asgi_starlette.opener import log_in, run_view
+from mcp_asgi_starlette.opener import StarletteOpener, log_in, run_view
 from mcp_asgi_starlette.wrapper import install
 
 
@@ -53,11 +54,13 @@ def mount(
     endpoint = Endpoint(server, path, auth, options)
     endpoint.require_load_user()
     install(app)
+    if isinstance(app, Starlette):
+        endpoint.server.new_opener = partial(StarletteOpener, app)
     if hasattr(router, "add_api_route"):
         from mcp_asgi_starlette import fastapi
 
         if app is router:
-            fastapi.install_at_startup(cast(Any, router))
+            fastapi.install_at_startup(cast(Any, router), endpoint)
         fastapi.add_routes(router, endpoint)
     else:
         _add_routes(router, endpoint)
@@ -90,7 +93,7 @@ class _App:
     async def _serve_opened(
         self, opened: OpenedRequest[Any], caller: StarletteCaller, receive: Receive, send: Send
     ) -> None:
-        await log_in(opened, caller)
+        await log_in(opened, caller, self._endpoint)
         response = await run_view(opened, caller, self._endpoint)
         await response(caller.request.scope, receive, send)
 

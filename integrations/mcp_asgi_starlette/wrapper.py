@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from sse_starlette.sse import SendTimeoutError
@@ -30,6 +31,8 @@ from mcp_asgi.host import (
 logger = get_logger()
 
 _CRASH = "mcp_asgi.crash"
+# What the lifespan of each running app has yielded. A server gives that only to its own requests.
+LIFESPAN_STATES: WeakKeyDictionary[Starlette, Scope] = WeakKeyDictionary()
 
 
 class McpMiddleware:
@@ -45,6 +48,8 @@ class McpMiddleware:
         if _CRASH in scope:
             raise scope[_CRASH]
         if scope.get("method") != "POST":
+            if scope["type"] == "lifespan" and "app" in scope:
+                LIFESPAN_STATES[scope["app"]] = scope.get("state", {})
             return self.app(scope, receive, send)
         if WRAPPER in scope or opened_request(scope):
             return self._without_wrapper(scope, receive, send)

@@ -19,8 +19,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from mcp_asgi.gateway.errors import status_of
-from mcp_asgi.gateway.relay import Relay, missing_capabilities
+from mcp_asgi.gateway.relay import Relay
 from mcp_asgi.gateway.target import ClientProfile, Era, Opener
+from mcp_asgi.handlers.questions import missing_capabilities
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from mcp_asgi.protocol.jsonrpc import Json

@@ -18,7 +18,7 @@ from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.items import Item, Kind
 from mcp_asgi.handlers.question_state import Unanswered
-from mcp_asgi.handlers.questions import Question
+from mcp_asgi.handlers.questions import Question, missing_capabilities
 from mcp_asgi.protocol import errors, versions
 from mcp_asgi.protocol.content import Audio, ResourceLink, block
 from mcp_asgi.protocol.errors import McpError, NotFound, Refusal, ToolError
@@ -152,7 +152,7 @@ class _UpstreamQuestion(Question):
         }
 
     def missing(self, capabilities: Json) -> Json | None:
-        return relay.missing_capabilities(self._request, capabilities)
+        return missing_capabilities(self._request, capabilities)
 
     def read(self, answer: Json) -> Any:
         return answer

@@ -22,7 +22,7 @@ from mcp_asgi.gateway.errors import UpstreamError
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.failures import Unexpected
 from mcp_asgi.handlers.question_state import MAX_ROUNDS
-from mcp_asgi.handlers.questions import Ask, AskModel, AskRoots
+from mcp_asgi.handlers.questions import Ask
 from mcp_asgi.legacy.call_log import (
     NO_ANSWER,
     CallLogReader,
@@ -44,20 +44,6 @@ Send = Callable[[Json], Awaitable[Json]]
 
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 _MODES = {"form": Ask(""), "url": Ask("", url="-")}
-
-
-def missing_capabilities(question: Json, capabilities: Json) -> Json | None:
-    """Return the capabilities that a question needs, if the client lacks them."""
-    params = question.get("params") or {}
-    match question.get("method"):
-        case Ask.method:
-            return Ask("", url=params.get("url")).missing(capabilities)
-        case AskModel.method:
-            tools = {key: params[key] for key in ("tools", "toolChoice") if key in params}
-            return AskModel("", **tools).missing(capabilities)
-        case AskRoots.method:
-            return AskRoots().missing(capabilities)
-    return {"experimental": {}}
 
 
 def forwarded_capabilities(call: Call) -> Json:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from http import HTTPStatus
 from typing import Any, TypeVar
 from uuid import UUID
@@ -113,6 +114,10 @@ class Caller(AsyncBridge):
 
     def release_connections(self) -> None:
         """Close database connections, because a stream is about to idle on this thread."""
+
+    def second_request(self) -> AbstractAsyncContextManager[None]:
+        """Goes around the wait for another request to the app, as an exposed view's or a task's."""
+        return nullcontext()
 
     def remember_user(self) -> None:
         """The guards have run. A host may note who the user is before a handler changes that."""

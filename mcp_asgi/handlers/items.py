@@ -31,7 +31,7 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 SCOPE = re.compile(r"[!#-\[\]-~]+")
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
 # The options that a built-in extension serves, and its name.
-_SERVED_BY = {"ui": "apps", "app_only": "apps"}
+_SERVED_BY = {"ui": "apps", "app_only": "apps", "task": "tasks"}
 
 
 class Options(TypedDict, total=False):
@@ -123,6 +123,9 @@ class Item(ABC):
     @abstractmethod
     def run(self, call: Call) -> Awaitable[Json]: ...
 
+    async def prepare(self, call: Call) -> None:  # noqa: B027
+        """Do what needs the client before a run that comes later, such as checking arguments."""
+
     async def complete(self, argument: Argument, call: Call) -> Json:
         return {"completion": {"values": []}}
 
@@ -170,6 +173,16 @@ def invoke(signature: Signature, call: Call, arguments: Json, render: Render) ->
     """Run a handler inside whatever the host puts around a view, such as a transaction."""
     call.has_run = True
     return call.caller.around(signature, partial(_run_handler, signature, call, arguments, render))
+
+
+async def ask_parameters(signature: Signature, call: Call, arguments: Json) -> None:
+    """Get the answers that a handler's parameters ask for, and do not run its body."""
+
+    async def ask(dependencies: Json) -> Json:
+        return await _answers(signature, call, _injected(signature, call, arguments | dependencies))
+
+    if signature.questions:
+        await call.caller.around(signature, ask)
 
 
 async def _run_handler(

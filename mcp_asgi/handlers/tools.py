@@ -6,7 +6,7 @@ import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial, reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Raw
@@ -14,7 +14,7 @@ from msgspec import Raw
 from mcp_asgi.handlers import foreign, output, porting, publishing, schemas, values
 from mcp_asgi.handlers.arguments import Arguments
 from mcp_asgi.handlers.call import Call
-from mcp_asgi.handlers.items import Item, Options, check_name, describe, invoke
+from mcp_asgi.handlers.items import Item, Options, ask_parameters, check_name, describe, invoke
 from mcp_asgi.handlers.signature import Signature, is_union
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Content, Text, ToolResult, block
@@ -42,6 +42,7 @@ class ToolOptions(Options, total=False):
     input_schema: Json
     output_schema: Json
     ignore_extra: bool
+    task: bool | Literal["required"]
 
 
 class Tool(Item):
@@ -69,6 +70,9 @@ class Tool(Item):
             "outputSchema": self._plan_output(options.get("output_schema")),
             "annotations": {HINTS[k]: bool(v) for k, v in options.items() if k in HINTS} or None,
         }
+        if options.get("task") is True:
+            # Clients refuse a result that lacks the schema's data, as "still running" does.
+            del listing["outputSchema"]
         check_name(listing["name"])
         super().__init__(listing, options)
 
@@ -105,6 +109,10 @@ class Tool(Item):
         call.may_rerun = self._may_rerun
         arguments = self._arguments.parse(bytes(call.params.arguments))
         return invoke(self._signature, call, arguments, partial(self._render, call.version))
+
+    async def prepare(self, call: Call) -> None:
+        arguments = self._arguments.parse(bytes(call.params.arguments))
+        await ask_parameters(self._signature, call, arguments)
 
     def _render(self, version: str, value: Any) -> Json:
         is_declared_list = type(value) is list and self._wrap is not None  # It holds no blocks.

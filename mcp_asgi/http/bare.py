@@ -103,6 +103,7 @@ class Router:
                 raise ConfigurationError(f"auth={guard!r} must be a function of the request.")
         endpoint.require_load_user()
         self.endpoint = endpoint
+        endpoint.server.bare_routers[endpoint.path] = self
         routes = {path: route for path, route, _ in endpoint.routes()}
         self._fixed = {path: route for path, route in routes.items() if "{" not in path}
         self._patterns = [

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
+from mcp_asgi.handlers.caller import Caller
+from mcp_asgi.handlers.token import Token
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.pages.site import Pages, PageSettings
 from mcp_asgi.protocol.errors import McpError
@@ -25,6 +27,14 @@ class TokenLogin(Extension, ABC):
 
     @abstractmethod
     async def log_in(self, exchange: Exchange) -> None: ...
+
+    async def user_of(self, token: Token, caller: Caller) -> Any:
+        """Load the user of a token that was verified earlier. Return None, or raise a Refusal."""
+        return await caller.load_user(token.subject)
+
+    async def become(self, caller: Caller, user: Any) -> None:
+        """Make the app's own auth see this user."""
+        caller.log_in(user)
 
     async def log_in_browser(self, exchange: Exchange) -> Reply | None:
         """This comes before a page's guards. A reply, such as a login form, ends the request."""

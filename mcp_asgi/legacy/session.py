@@ -265,7 +265,7 @@ class LegacySession(Struct):
 
     async def _initialize(self, call: Call) -> Json:
         self.negotiated = session_ids.negotiate(call.params, self.offered)
-        introduction = dispatch.introduction(self.server)
+        introduction = dispatch.introduction(self.server, for_session=True)
         return {
             "protocolVersion": self.negotiated.version,
             "serverInfo": self.server.info,

@@ -2,12 +2,14 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.token import Token
+from mcp_asgi.http.act_as import ActAs as ActAs
+from mcp_asgi.http.act_as import add_credentials
 from mcp_asgi.http.exchange import Exchange
 from mcp_asgi.http.forced_tokens import FORCED_TOKENS
 from mcp_asgi.http.login import TokenLogin
@@ -19,23 +21,17 @@ from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope, McpE
 from mcp_asgi.protocol.hosts import hostname
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.replies import JSON, Reply
-from mcp_asgi.runtime.job import Job
 from mcp_asgi.server.routes import HttpRequest, Route
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9-]+")
-_HEADER_VALUE = re.compile(r"[ -~]+")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
 # Django's and SQLAlchemy's, by name, as the core imports neither.
 _NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
 # Clients insist that the metadata name the very URL that they were given, which on the legacy
 # transport is another one. This query asks for that document.
 _FOR_SSE = "transport=sse"
-
-# The user is of the app's own type, which only the app knows.
-ActAs = Callable[[Any], Mapping[str, str] | Awaitable[Mapping[str, str]]]
 
 
 class BearerLogin(TokenLogin):
@@ -76,10 +72,9 @@ class BearerLogin(TokenLogin):
         await self.become(caller, user)
 
     async def become(self, caller: Caller, user: Any) -> None:
-        """Make the app's own auth see this user."""
         caller.log_in(user)
-        if self._act_as and (headers := _as_headers(await Job(caller).run(self._act_as, user))):
-            caller.act_as(headers)
+        if self._act_as:
+            await add_credentials(caller, self._act_as, user)
 
     def requested_url(self, request: HttpRequest) -> str:
         """The URL that the client was given."""
@@ -164,19 +159,6 @@ def _bearer(exchange: Exchange) -> str:
     if not _TOKEN.fullmatch(text := text.strip(" ")):
         raise InvalidToken("The access token is malformed.")
     return text
-
-
-def _as_headers(returned: object) -> dict[str, str]:
-    """Check what `act_as=` returned. The errors show no value, because those are credentials."""
-    if not isinstance(returned, Mapping):
-        kind = type(returned).__name__
-        raise ConfigurationError(f"act_as= must return a dict of headers, not a {kind}.")
-    for name, value in returned.items():
-        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise ConfigurationError('act_as= must return header names such as "X-Api-Key".')
-        if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value):
-            raise ConfigurationError(f"act_as= must give {name} as a str of one line, in ASCII.")
-    return {name.lower(): value for name, value in returned.items()}
 
 
 def _is_legacy(request: HttpRequest) -> bool:

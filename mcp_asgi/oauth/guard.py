@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mcp_asgi.handlers.caller import is_active
+from mcp_asgi.handlers.caller import Caller, is_active
 from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.handlers.token import Token
 from mcp_asgi.http.exchange import Exchange
@@ -83,7 +83,7 @@ class OAuth(BearerLogin):
         if not isinstance(token, Token):
             raise ConfigurationError(f"{verify.__qualname__} must return a Token or None.")
         self._check(token, url, exchange)
-        return token, await self._user_of(token, job)
+        return token, await self.user_of(token, exchange.caller)
 
     def _check(self, token: Token, resource: str, exchange: Exchange) -> None:
         if token.expires_at is not None and not time.time() < token.expires_at:
@@ -95,8 +95,8 @@ class OAuth(BearerLogin):
         if ours.isdisjoint(map(urls.canonical, theirs)):
             raise InvalidToken(f"The access token was not issued for {resource}.")
 
-    async def _user_of(self, token: Token, job: Job) -> Any:
-        user = await none_if_missing(job.run(self._find_user, token))
+    async def user_of(self, token: Token, caller: Caller) -> Any:
+        user = await none_if_missing(Job(caller).run(self._find_user, token))
         if user is True:  # Everyone would be the same user, and own each other's sessions.
             raise ConfigurationError("OAuth's user= must return the user, not True.")
         if not is_active(user):

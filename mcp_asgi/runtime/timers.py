@@ -16,3 +16,5 @@ patience: float = 10
 question_check: float = 3
 # A write that has waited this long shows that the client has stopped reading.
 stall: float = 10
+# A running task's worker renews its lease well within this. Half as long after, the task is lost.
+task_lease: float = 12

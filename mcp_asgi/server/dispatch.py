@@ -129,9 +129,12 @@ def capabilities(server: ServerState) -> Json:
     return offered
 
 
-def introduction(server: ServerState) -> Json:
+def introduction(server: ServerState, for_session: bool = False) -> Json:
     instructions = {"instructions": str(server.instructions)} if server.instructions else {}
-    return {"capabilities": capabilities(server), **instructions}
+    offered = capabilities(server)
+    if for_session and (hidden := server.stateless_extensions):
+        offered["extensions"] = {k: v for k, v in server.extensions.items() if k not in hidden}
+    return {"capabilities": offered, **instructions}
 
 
 async def _extension_method(server: ServerState, call: Call) -> Json:
@@ -202,6 +205,8 @@ async def _use_item(
     if call.job.cancelled:
         raise Stopped
     method = item.run if completing is None else partial(item.complete, completing)
+    for name in item.needs if completing is None else ():
+        method = partial(server.built_in(name).run_item, item, method)
     if server.interceptors and completing is None:
         method = partial(_intercept, server, method)
     if item.middleware:

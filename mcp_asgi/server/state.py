@@ -17,6 +17,7 @@ from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.server.catalog import Catalog
+from mcp_asgi.server.feeds import OpenFeed
 from mcp_asgi.server.routes import Route
 from mcp_asgi.server.sources import Inclusion
 from mcp_asgi.server.watchdog import Watchdog
@@ -45,6 +46,8 @@ class ServerState(ServerSettings):
     completers: list[Signature] = field(default_factory=list)
     parents: list[tuple["ServerState", Inclusion]] = field(default_factory=list)
     mounted: bool = False
+    new_opener: Callable[[], Any] | None = None  # An adapter sets it, to make a `RequestOpener`.
+    bare_routers: dict[str, Any] = field(default_factory=dict)  # By the path of each bare mount.
     lacks_act_as: bool = False  # Whether one of its mounts takes tokens, and has no `act_as=`.
     serving: bool = False
     pending_checks: list[Callable[[], None]] = field(default_factory=list)
@@ -58,7 +61,9 @@ class ServerState(ServerSettings):
     built_ins: dict[str, Any] = field(default_factory=dict)
     _adds_local_items: bool = False
     extensions: dict[str, Json] = field(default_factory=dict)
+    stateless_extensions: set[str] = field(default_factory=set)  # Sessions are not told of these.
     methods: dict[str, Method] = field(default_factory=dict)
+    feeds: list[OpenFeed] = field(default_factory=list)
     interceptors: list[Callable[[Context], Any]] = field(default_factory=list)
     routes: list[Route] = field(default_factory=list)
 

@@ -15,7 +15,7 @@ class StoreChoice:
     """`Server(store=)` if that was given, else the host's default, else a file."""
 
     def __init__(self, given: object) -> None:
-        self._given = given
+        self._given, self.is_default = given, given is None
         # An adapter replaces this when it mounts the server.
         self.default: Callable[[], Store] = partial(file_store, Path(".mcp-asgi").absolute())
         self.writer = BackgroundWriter(self.open)

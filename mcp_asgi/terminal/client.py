@@ -16,6 +16,7 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.terminal import display, questions, saving
 from mcp_asgi.terminal.arguments import parse_arguments
 from mcp_asgi.terminal.stdout import stdout_to_stderr
+from mcp_asgi.terminal.tasks import FollowTasks
 
 SUCCEEDED, FAILED, MISUSED, INTERRUPTED = 0, 1, 2, 130
 
@@ -92,6 +93,7 @@ def _run(
             elicitation_callback=questions.ask,
             logging_callback=_log,
             log_level="info",
+            extensions=[FollowTasks()],
         )
         async with asyncio.timeout(timeout), client:
             return await work(client)

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.jsonrpc import Json
+from mcp_asgi.server.extension import in_test_client
 from mcp_asgi.testing.answers import AnswerScript
 from mcp_asgi.testing.channels import ClientTarget, channel_for
 from mcp_asgi.testing.wire import CAPABILITIES, ProtocolClient
@@ -80,7 +81,11 @@ class _BaseClient:
 
     async def _request(self, method: str, params: Json, answers: Iterable[object] = ()) -> Result:
         script = AnswerScript(answers)
-        raw = await self._protocol.request(method, params, script)
+        outside = in_test_client.set(True)
+        try:
+            raw = await self._protocol.request(method, params, script)
+        finally:
+            in_test_client.reset(outside)
         if not raw.get("isError"):  # Unused answers must not hide a tool's error.
             script.check_used()
         progress = script.notifications["notifications/progress"]

@@ -34,7 +34,7 @@ def stateless(method: str, params: Json, capabilities: Json) -> tuple[Json, Head
     """The parameters and headers of a request that needs no session."""
     meta = {versions.VERSION_KEY: versions.STATELESS, versions.CAPABILITIES_KEY: capabilities}
     headers = {"MCP-Protocol-Version": versions.STATELESS, "Mcp-Method": method}
-    if name := params.get("name") or params.get("uri"):
+    if name := params.get("name") or params.get("uri") or params.get("taskId"):
         headers["Mcp-Name"] = _header_value(name)
     return params | {"_meta": meta | params.get("_meta", {})}, headers
 

@@ -223,3 +223,8 @@ def test_the_toolkit_still_refuses_bad_metadata(site, flaw):
 def test_a_body_that_is_no_json_object_is_refused(site, body):
     response = site.http.post(site.metadata["registration_endpoint"], content=body)
     assert error_of(response) == (400, "invalid_client_metadata")
+
+
+def test_a_task_runs_as_the_tokens_user(site):
+    response = send(site.http, site.url, site.log_in(), name="whoami_later")
+    assert response.json()["result"]["structuredContent"] == CUSTOMER

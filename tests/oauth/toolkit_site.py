@@ -63,9 +63,10 @@ settings.configure(
 )
 django.setup()
 
-mcp = Server("toolkit-site")
+mcp = Server("toolkit-site", store=f"sqlite:///{FOLDER}/store")
 
 
+@mcp.tool(name="whoami_later", task=True)
 @mcp.tool
 def whoami(request) -> dict[str, str]:
     return {"user": request.user.username}

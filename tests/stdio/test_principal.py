@@ -10,6 +10,7 @@ from typing import Annotated
 import httpx
 import pytest
 from fastapi import Depends, FastAPI, HTTPException
+from msgspec.structs import replace
 from starlette.applications import Starlette
 from starlette.authentication import requires
 from starlette.middleware.base import BaseHTTPMiddleware
@@ -76,7 +77,10 @@ def test_a_live_call_gives_the_tokens_client_and_scopes():
     transport = httpx.WSGITransport(wsgi_app(mcp, "/t/{tenant}/mcp", auth=auth))
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "principal"}}
     with httpx.Client(transport=transport, headers={"Authorization": "Bearer abc"}) as client:
-        assert text(client.post(url + "/", json=call).json()["result"]) == STORED
+        stored = text(client.post(url + "/", json=call).json()["result"])
+    found = Principal.from_json(stored)
+    assert (found.token.subject, found.token.read_only, "abc" in stored) == ("7", False, False)
+    assert replace(found, token=None).to_json() == STORED
 
 
 @dataclass

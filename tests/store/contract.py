@@ -46,6 +46,16 @@ def adding_is_all_or_nothing(store, kind):
     assert (store.get(kind, "b"), store.get(kind, "a").data) == (None, "{}")
 
 
+def a_cap_counts_one_owners_records_of_one_kind(store, kind):
+    store.add(record(kind, "old", owner="x", expires_at=time.time() - 1), record(kind, owner="y"))
+    assert store.add_capped(1, record(kind, "b", owner="x"), record(kind + "2", owner="x"))
+    assert not store.add_capped(1, record(kind, "c", owner="x"), record(kind + "2", "c"))
+    assert not store.add_capped(2, record(kind, "c", owner="x"), record(kind + "2"))
+    assert (store.count(kind), store.count(kind + "2")) == (2, 1)
+    assert store.add_capped(2, record(kind, "c", owner="x"))
+    assert store.purge() == 1
+
+
 def an_update_needs_the_latest_revision(store, kind):
     store.add(first := record(kind))
     second = store.update(replace(first, data="[]", tag="new"))
@@ -88,6 +98,7 @@ def what_has_expired_is_gone_and_gets_purged(store, kind):
 RULES = [
     a_record_comes_back_whole,
     adding_is_all_or_nothing,
+    a_cap_counts_one_owners_records_of_one_kind,
     an_update_needs_the_latest_revision,
     of_several_at_once_one_wins,
     records_are_found_by_owner_and_tag_in_order,

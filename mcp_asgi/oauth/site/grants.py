@@ -206,6 +206,12 @@ class Grants:
         return digest(f"{self._realm} {user_id}")
 
 
+def access_of(store: Store, grant_key: str) -> Access | None:
+    """What a grant allows, unless it has been revoked. The key must not be a client's to choose."""
+    record = store.get("grant", grant_key)
+    return _stored(record).grant.access if record else None
+
+
 def _after_use(tokens: dict[str, float | None], used: str, now: float) -> Json | None:
     """Return the refresh tokens to remember, or None if the one that was used is too old."""
     kept = {key: at for key, at in tokens.items() if at is None or now - at <= REUSE_SECONDS}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.guards import Guard
 from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.handlers.token import Token
@@ -14,7 +15,7 @@ from mcp_asgi.oauth.bearer import ActAs, BearerLogin, PublicUrl
 from mcp_asgi.oauth.scopes import Scopes, checked
 from mcp_asgi.oauth.site.accounts import Accounts, AppFunction
 from mcp_asgi.oauth.site.clients import Clients, read_listed
-from mcp_asgi.oauth.site.grants import Grants
+from mcp_asgi.oauth.site.grants import Grants, access_of
 from mcp_asgi.oauth.site.issuer import Issuer
 from mcp_asgi.oauth.site.pages import SitePages
 from mcp_asgi.oauth.site.password import PasswordLogin
@@ -132,8 +133,17 @@ class SiteLogin(BearerLogin):
             client_id=access.client_id,
             client_name=access.client_name,
             read_only=access.read_only,
+            claims={"connection": record.tag},
         )
         return token, user
+
+    async def user_of(self, token: Token, caller: Caller) -> Any:
+        """A task may start after its token has expired, but not after its connection has ended."""
+        if not (key := token.claims.get("connection")):  # The Try it page's tokens have none.
+            return await self._accounts.load(caller, token.subject)
+        if (access := await blocking(access_of, self._provider.store, key)) is None:
+            raise InvalidToken("The connection has been revoked.")
+        return await self._accounts.user_of(caller, access)
 
 
 def _described(scopes: Mapping[str, str] | None, option: str) -> dict[str, str]:
