@@ -13,7 +13,7 @@ test: $(VENV)/installed tests/node/node_modules
 
 # For a second Python and Django: the part that depends most on their versions.
 test-hosts:
-	$(MAKE) test ARGS="tests/handlers tests/server tests/legacy tests/parity tests/stdio tests/expose tests/admin tests/http -k 'not in-process'"
+	$(MAKE) test ARGS="tests/handlers tests/server tests/legacy tests/parity tests/stdio tests/expose tests/admin tests/tasks/test_workers.py tests/http -k 'not in-process'"
 
 test-all:
 	$(MAKE) test ARGS="--all $(ARGS)"

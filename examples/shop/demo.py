@@ -50,7 +50,22 @@ async def use_the_admin(customer, staff):
     yield f"admin_action: {done['messages'][0]}"
 
 
-STEPS = [log_in, list_tools, place_order, use_the_admin]
+async def run_a_task(customer, staff):
+    """A long job runs in the background, as its user, and is kept across a restart"""
+    file = (await customer.client.call_tool("export_orders")).content[-1].resource
+    yield f"export_orders: {file.uri}, with {len(file.text.splitlines()) - 1} orders"
+
+
+async def open_the_app(customer, staff):
+    """Clients that can show pages get a table of orders, with a refund button"""
+    tools = {tool.name: tool for tool in (await staff.client.list_tools()).tools}
+    uri = tools["show_orders"].meta["ui"]["resourceUri"]
+    [page] = (await staff.client.read_resource(uri)).contents
+    table = await staff.call("show_orders")
+    yield f"show_orders: {len(table['orders'])} orders, for the page {uri} ({page.mime_type})"
+
+
+STEPS = [log_in, list_tools, place_order, use_the_admin, run_a_task, open_the_app]
 
 YOUR_TURN = """
 Now try it yourself. Log in as "customer" or "staff".

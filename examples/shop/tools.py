@@ -1,5 +1,7 @@
 """All that the shop offers over MCP."""
 
+import csv
+import io
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated
@@ -13,7 +15,7 @@ from django.shortcuts import get_object_or_404
 from pydantic import BaseModel, Field
 
 from examples.shop import models, order_table
-from mcp_asgi import Ask, Confirm, Context, Server, ToolError
+from mcp_asgi import Ask, Confirm, Context, File, Server, ToolError
 from mcp_asgi_django import expose_admin
 
 mcp = Server(
@@ -100,6 +102,20 @@ def receive_delivery(
         products[-1].add_stock(count)
         ctx.progress(len(products), len(counts), products[-1].name)
     return products
+
+
+@mcp.tool(task=True, read_only=True, idempotent=True)
+@transaction.non_atomic_requests  # On SQLite, a long transaction would lock the whole shop.
+def export_orders(request, ctx: Context) -> File:
+    """Export the user's orders as CSV. For staff, export everybody's."""
+    orders = order_table.visible_to(request.user).order_by("pk")
+    total, text = orders.count(), io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["order", "sku", "quantity", "total"])
+    for done, order in enumerate(orders.select_related("product"), 1):
+        writer.writerow([order.pk, order.product.sku, order.quantity, order.total])
+        ctx.progress(done, total, "Writing orders")
+    return File("orders.csv", text.getvalue())
 
 
 # Staff can search, edit and run actions as they can in the admin. Nobody else sees these tools.

@@ -14,6 +14,7 @@ from django.utils.regex_helper import normalize
 
 from mcp_asgi import ConfigurationError
 from mcp_asgi.host import Endpoint
+from mcp_asgi_django.caller import atomic_aliases
 
 _AUTH = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _CORS = "corsheaders.middleware.CorsMiddleware"
@@ -165,15 +166,19 @@ def _cors(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
 
 def _tasks(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
     server, database = mount.endpoint.server, settings.DATABASES.get("default", {})
-    is_locked = "sqlite" in database.get("ENGINE", "") and database.get("ATOMIC_REQUESTS")
-    if is_locked and "tasks" in server.built_ins and server.store.is_default:
-        yield checks.Warning(
-            "With ATOMIC_REQUESTS on SQLite, a running task and the record of its status compete "
-            'for one lock. The task may fail with "database is locked".',
-            hint='Pass Server(store="sqlite:///mcp.sqlite3"), or use another database.',
-            obj=mount.path,
-            id="mcp.W005",
-        )
+    if "sqlite" not in database.get("ENGINE", "") or not server.store.is_default:
+        return
+    tools: list[Any] = list(server.catalog.items["tools"].values())
+    for tool in (each for each in tools if each.options.get("task")):
+        if "default" in atomic_aliases(tool.signature.function, tool.signature.reruns):
+            yield checks.Warning(
+                f"The task {tool.key} runs in a transaction on SQLite, and so competes for one "
+                'lock with the record of its status. It may fail with "database is locked".',
+                hint='Pass Server(store="sqlite:///mcp.sqlite3"), or mark the tool with '
+                "@transaction.non_atomic_requests.",
+                obj=mount.path,
+                id="mcp.W005",
+            )
 
 
 def middleware_like(wanted: str) -> list[Any]:

@@ -50,7 +50,7 @@ class Tool(Item):
     omitted_is_null = False  # Its schema shows every default that is null.
 
     def __init__(self, signature: Signature, options: ToolOptions) -> None:
-        self._signature = signature
+        self.signature = signature
         signature.reruns = options.get("rerun", False)
         self._may_rerun = any(map(options.get, ("rerun", "read_only", "idempotent")))
         self._arguments = Arguments(
@@ -77,7 +77,7 @@ class Tool(Item):
         super().__init__(listing, options)
 
     def _check_inputs(self, schema: Json, raw: bool) -> None:
-        signature = self._signature
+        signature = self.signature
         if schema["type"] != "object":
             raise ValueError('its input_schema must have "type": "object"')
         unknown = schema.get("properties", {}).keys() - signature.fields.keys()
@@ -88,7 +88,7 @@ class Tool(Item):
             raise ValueError(f"its input_schema lists {name!r}, but it has no such parameter")
 
     def _plan_output(self, raw_schema: Json | None) -> Json | None:
-        returns = self._signature.returns
+        returns = self.signature.returns
         if raw_schema is not None:
             schema, self._check = raw_schema, schemas.checker(raw_schema)
             self.enforces_output = True
@@ -108,11 +108,11 @@ class Tool(Item):
     def run(self, call: Call) -> Awaitable[Json]:
         call.may_rerun = self._may_rerun
         arguments = self._arguments.parse(bytes(call.params.arguments))
-        return invoke(self._signature, call, arguments, partial(self._render, call.version))
+        return invoke(self.signature, call, arguments, partial(self._render, call.version))
 
     async def prepare(self, call: Call) -> None:
         arguments = self._arguments.parse(bytes(call.params.arguments))
-        await ask_parameters(self._signature, call, arguments)
+        await ask_parameters(self.signature, call, arguments)
 
     def _render(self, version: str, value: Any) -> Json:
         is_declared_list = type(value) is list and self._wrap is not None  # It holds no blocks.
@@ -121,7 +121,7 @@ class Tool(Item):
             if isinstance(value, ToolResult):
                 return self._render_whole(value, version)
         if self._wrap is None:
-            if self._signature.returns is types.NoneType:
+            if self.signature.returns is types.NoneType:
                 return {"content": []}
             if type(value) is str and value.isascii():  # This always encodes, so skip the check.
                 return {"content": [Text(value)]}
@@ -130,7 +130,7 @@ class Tool(Item):
             if foreign.is_instance(value, foreign.LAZY_STRING + foreign.STORED_FILE):
                 return {"content": _blocks([values.converted(value)], version)}
             is_empty = isinstance(value, list) and not value
-            if value is None or (is_empty and self._signature.returns is not Any):
+            if value is None or (is_empty and self.signature.returns is not Any):
                 return {"content": []}
             if isinstance(value, list | tuple) and any(isinstance(v, Content) for v in value):
                 return {"content": _blocks(value, version)}

@@ -31,6 +31,8 @@ def test_it_calls_prints_serves_and_cleans_up(tmp_path, stop):
     with Demo(TMPDIR=str(tmp_path), DJANGO_SETTINGS_MODULE="another.project") as demo:
         assert "my_account: customer, with 1 order" in demo.log
         assert "admin_action: Refunded 1 of 1." in demo.log
+        assert "orders.csv, with 2 orders" in demo.log
+        assert "for the page ui://shop/show_orders" in demo.log
         orders = asyncio.run(call_as_configured(demo.configuration))["orders"]
         assert [(each["total"], each["refunded"]) for each in orders] == [
             ("69.00", True),
