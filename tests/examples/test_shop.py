@@ -15,6 +15,9 @@ from tests.login.actors import App, Browser, http_client, text_of
 from tests.login.running import chromium
 
 
+TASK_TOOLS = {"export_orders", "task_status"}
+
+
 @pytest.fixture(scope="module")
 def shop():
     with Demo() as demo:
@@ -108,7 +111,7 @@ def test_a_cookie_or_a_made_up_token_is_not_enough(staff):
 def test_read_only_access_and_revoking_it(customer):
     token = customer.connect("Reader", access="read")
     with customer.wire(token=token) as wire:
-        assert tools(wire) == {"find_products", "my_account"}
+        assert tools(wire) == {"find_products", "my_account", "show_orders"} | TASK_TOOLS
     customer.browser.revoke("Reader")
     assert refusal(customer.wire(token=token)) == 401
 
