@@ -1,7 +1,6 @@
 """Turn what a handler returned into JSON, through its declared type."""
 
 import dataclasses
-import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -12,14 +11,12 @@ from msgspec import Raw
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaSerializer, core_schema, to_json
 
-from mcp_asgi.handlers import binary, foreign, schemas, values
+from mcp_asgi.handlers import binary, floats, foreign, schemas, values
 from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
 
 _ROOT_KEYS = ("$schema", "$defs", "definitions")
 _CONTAINERS = (dict, list, tuple)
-# How NaN and the infinities begin in MessagePack.
-_PACKED_NAN = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
 class ReturnType:
@@ -36,6 +33,10 @@ class ReturnType:
         nodes = [node for node, _ in schemas.walk(self.schema)]
         self._has_untyped = any(map(_is_untyped, nodes))
         self._has_floats = self._has_untyped or any(n.get("type") == "number" for n in nodes)
+        self._names_nan = False
+        has_typed_floats = self._has_floats and not self._has_untyped
+        if has_typed_floats and (by_name := floats.writing_by_name(self._serializer)):
+            self._serializer, self._names_nan = by_name, True
         self._row_types = tuple(
             cls
             for cls in schemas.classes_in(adapter.core_schema)
@@ -53,14 +54,17 @@ class ReturnType:
     def _dump(self, value: Any) -> bytes:
         value = self._validate(value, from_attributes=True, by_name=True)
         if self._row_types or (self._has_untyped and "sqlalchemy.orm" in sys.modules):
+            value = values.sql_rows_as_dicts(value)
             self._check_rows(value)
         data = self._serializer.to_json(
             value, by_alias=True, warnings="error", fallback=self._fallback
         )
-        # Pydantic writes NaN and the infinities as null, which would pass for a missing value.
-        if self._has_floats and b"null" in data and _may_hold_nan(value):
+        if self._names_nan:
+            floats.refuse_named(data)
+        elif self._has_floats and b"null" in data and floats.may_hold_nan(value):
+            # Any of the nulls may stand for a NaN, and only a second pass can tell.
             plain = self._serializer.to_python(value, warnings=False)
-            _refuse_nan(to_json(plain, fallback=_converted_or_none, bytes_mode="hex"))
+            floats.refuse_named(to_json(plain, fallback=_converted_or_none, bytes_mode="hex"))
         return data
 
     def _fallback(self, value: Any) -> Any:
@@ -73,7 +77,7 @@ class ReturnType:
         """Pydantic takes SQLAlchemy's dataclasses and SQLModel's tables for its own kind."""
         if isinstance(value, _CONTAINERS):
             for item in value.values() if isinstance(value, dict) else value:
-                if type(item) not in values.SCALARS:
+                if type(item) not in values.SIMPLE:
                     self._check_rows(item)
         elif isinstance(value, values.Row):
             return
@@ -97,25 +101,9 @@ def _as_serialized(node: Json) -> Json:
     return node | {"serialization": serializer | {"return_schema": returns}}
 
 
-def _may_hold_nan(value: Any) -> bool:
-    """Rule it out for plain data, in a fraction of the time that the exact test takes."""
-    try:
-        return _PACKED_NAN.search(msgspec.msgpack.encode(value)) is not None
-    except (TypeError, ValueError, OverflowError):
-        return True
-
-
 def _converted_or_none(value: Any) -> Any:
     known = values.converted(value)
     return None if known is value else known
-
-
-def _refuse_nan(data: bytes) -> None:
-    try:
-        if b"NaN" in data or b"Infinity" in data:
-            msgspec.json.decode(data, type=Raw)
-    except msgspec.DecodeError:
-        raise ValueError("The result holds NaN or infinity, which JSON cannot.") from None
 
 
 def _is_untyped(node: Json) -> bool:

@@ -1,14 +1,19 @@
 """Values from ORMs and other libraries, as the plain ones that pydantic knows."""
 
 import dataclasses
+import datetime
 from collections.abc import Iterator, Mapping, MappingView
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from mcp_asgi.handlers import foreign
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
+# The everyday values of a database's columns. They need no converting, and hold nothing that does.
+SIMPLE = SCALARS | {datetime.datetime, datetime.date, datetime.time, Decimal, UUID, bytes}
 
 
 def converted(value: Any) -> Any:
@@ -32,18 +37,29 @@ def converted(value: Any) -> Any:
     return value
 
 
+def sql_rows_as_dicts(value: Any) -> Any:
+    """Convert a list of SQLAlchemy's rows, on which it is slow to look for a missing attribute."""
+    if type(value) is not list or not value or not foreign.is_instance(value[0], foreign.SQL_ROW):
+        return value
+    return [row._asdict() if type(row) is type(value[0]) else row for row in value]
+
+
 def plain(value: Any) -> Any:
     """Convert a value and all that it holds, because a typed field accepts only its own type."""
-    value = foreign.unproxied(value)
+    if type(value) in SIMPLE:
+        return value
+    if type(value) is dict:
+        return {plain(key): plain(item) for key, item in value.items()}
+    value = sql_rows_as_dicts(foreign.unproxied(value))
     if foreign.is_instance(value, foreign.DJANGO_MODEL):
         return Row(value)
-    if type(value) in SCALARS or foreign.is_orm_instance(value):
+    if foreign.is_orm_instance(value):
         return value
     if dataclasses.is_dataclass(value):
         return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
     value = converted(value)
-    if isinstance(value, dict):
-        return {plain(key): plain(item) for key, item in value.items()}
+    if type(value) is dict:
+        return plain(value)
     if type(value) is tuple:
         return tuple(map(plain, value))
     return [plain(item) for item in value] if isinstance(value, list | Iterator) else value
@@ -57,6 +73,8 @@ class Row:
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.__row, name)
+        if type(value) in SIMPLE:
+            return value
         return plain(value.all() if foreign.is_instance(value, foreign.DJANGO_MANAGER) else value)
 
 

@@ -4,6 +4,7 @@ Tool arguments stay as raw bytes here, so that they are parsed once, by their va
 """
 
 import codecs
+import re
 from typing import Any
 
 import msgspec
@@ -47,7 +48,8 @@ CORE_METHODS = frozenset(
 )
 
 # Legal in JSON strings, but clients that split lines the Unicode way break on them.
-_LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
+# They are U+0085, U+2028 and U+2029. A pattern that starts with fixed bytes is the quickest search.
+_LINE_BREAKS = (re.compile(rb"\xc2\x85"), re.compile(rb"\xe2\x80[\xa8\xa9]"))
 
 
 class Reference(Struct):
@@ -215,9 +217,13 @@ def encode(value: object) -> bytes:
     """Write JSON that is one line however a client splits lines."""
     data = _encode(value)
     if not data.isascii():
-        for char, escape in _LINE_BREAKS.items():
-            data = data.replace(char, escape)
+        for pattern in _LINE_BREAKS:
+            data = pattern.sub(_escape, data)
     return data
+
+
+def _escape(char: re.Match[bytes]) -> bytes:
+    return b"\\u%04x" % ord(char[0].decode())
 
 
 def raw(value: object) -> Raw:
