@@ -5,14 +5,15 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 import time
 
 from benchmarks import report
-from benchmarks.cases import GROUPS
+from benchmarks.cases import GROUPS, PUBLISHED
 from benchmarks.model import US
 from benchmarks.runner import run_cases
-from benchmarks.servers import LOAD_CORE, SERVER_CORE, Servers
+from benchmarks.servers import LOAD_CORE, NODE, SERVER_CORE, Servers
 
 CASES = {case.name: case for group in GROUPS.values() for case in group.cases}
 
@@ -41,15 +42,17 @@ def arguments():
     options.names = options.names or ["goals"]
     for name in set(options.names) - CASES.keys() - GROUPS.keys():
         parser.error(f"{name!r} is no case or group. --list shows them.")
-    if options.write and (options.scale != 1 or set(options.names) - GROUPS.keys()):
-        parser.error("--write takes whole groups, at full scale.")
+    if options.write and (options.scale != 1 or set(options.names) - set(PUBLISHED)):
+        parser.error(f"--write takes these groups, at full scale: {', '.join(PUBLISHED)}.")
     return options
 
 
 def prepare():
-    for program in ("wrk", "redis-server"):
+    for program in ("wrk", "redis-server", "npm"):
         if shutil.which(program) is None:
             sys.exit(f"The benchmarks need {program}. On Debian: apt-get install {program}")
+    install = ["npm", "install", "--silent", "--no-package-lock"]
+    subprocess.run(install, cwd=NODE, check=True)
     if SERVER_CORE == LOAD_CORE:
         print("There is one core, so the load will compete with the server.", file=sys.stderr)
     os.sched_setaffinity(0, {LOAD_CORE})
@@ -89,7 +92,7 @@ def measure(options, servers):
         if results:
             print(f"{name}: {report.tally(results)}, in {time.monotonic() - began:.0f} s\n")
             if options.write:
-                report.write(name, results, rounds, seconds)
+                report.write(name, results)
     return right
 
 

@@ -4,7 +4,7 @@ from html import escape
 
 from benchmarks.model import US, number
 
-WIDTH, LEFT, BARS, ROW, GAP, TOP = 760, 310, 370, 18, 14, 70
+WIDTH, LEFT, BARS, ROW, GAP, TOP = 760, 320, 350, 18, 14, 70
 COLOURS = {US: "#0b62c4", "bare view": "#d3d7dc"}
 PEER = "#8b949e"
 
@@ -33,7 +33,7 @@ def draw(results):
     ]
     y = TOP
     for result in results:
-        if "cpu_us" in result.figures.get(US, ()):
+        if result.case.charted and US in result.figures:
             shapes += _bars(result, y)
             y += len(result.figures) * ROW + GAP
     return "\n".join(

@@ -64,7 +64,7 @@ function request()
 end
 
 function response(status, headers, body)
-  local id = body:match('"id": ?(77%d+)')
+  local id = body:match('"id": ?(77%d%d%d%d%d%d%d%d)')  -- Rows have ids too, which are shorter.
   if status ~= 200 or not waiting[id] or payloads(body) ~= table.concat(expected, id) then
     wrong, example = wrong + 1, "HTTP " .. status .. " " .. body:sub(1, 2000)
   end

@@ -15,9 +15,10 @@ from msgspec import json
 from benchmarks import client
 from benchmarks.client import FIRST_ID, Client, Refused
 from benchmarks.servers import SERVER_CORE, on_core
-from benchmarks.work import Work, WrongAnswer
+from benchmarks.work import Work, WrongAnswer, add
 
 PATIENCE = 30  # Seconds to wait for an answer.
+JIT_REQUESTS, JIT_SECONDS = 60_000, 4
 
 
 def run(coroutine, seconds=0):
@@ -36,16 +37,26 @@ def figures(cpu, count, elapsed, slowest):
 class Load:
     work: Work
     connections: int = 16
+    settle: float = 0  # Seconds after a round in which the server's CPU time still counts.
 
     def __call__(self, servers, setup, seconds, scale):
         server = servers.get(setup)
         if server.rested is None:
             run(self._first_request(server))
             server.rested = server.usage.status("VmRSS")
+        if setup.library == "typescript" and self not in server.warmed:
+            self._warm_up_jit(server)
         found = self.measure(server, seconds)
         if setup.only_for:
             found["peak_mib"] = (server.usage.status("VmHWM") - server.rested) / 1024
         return found
+
+    def _warm_up_jit(self, server):
+        """Node's compiler takes tens of thousands of requests to reach its full speed."""
+        if not server.warmed:
+            Wrk(add()).measure(server, PATIENCE, JIT_REQUESTS)
+        self.measure(server, JIT_SECONDS)
+        server.warmed.append(self)
 
     async def _first_request(self, server):
         """Wait until the worker is up. A guarded one must refuse a stranger."""
@@ -74,6 +85,7 @@ class Wrk(Load):
             command += [server.url, "--", *paths, *map(str, (FIRST_ID, seconds, count))]
             before = server.usage.cpu()
             output = subprocess.check_output(command, text=True, errors="replace")
+            time.sleep(self.settle)
             cpu = server.usage.cpu() - before
         *numbers, example = output.partition("\nRESULT ")[2].split(" ", 5)
         sent, answered, wrong, elapsed, slowest = map(float, numbers)
@@ -139,6 +151,15 @@ class Stdio:
         if not (line := popen.stdout.readline()):
             raise WrongAnswer("The server exited.")
         self.work.check(client.result_of(json.decode(line), id))
+
+
+def other_url(servers, setup, seconds, scale):
+    popen = servers.get(setup).popen
+    popen.stdin.write(b"%f\n" % seconds)
+    popen.stdin.flush()
+    if not (line := popen.stdout.readline()):
+        raise WrongAnswer("The app exited.")
+    return {"cpu_us": float(line)}
 
 
 _IMPORTS = {

@@ -18,7 +18,14 @@ METRICS = {
     "cpu_percent": "CPU %",
 }
 US = "mcp-asgi"
-NAMES = {"ours": US, "sdk": "SDK", "fast": "FastMCP", "mcpz": "django-mcpz", "bare": "bare view"}
+NAMES = {
+    "ours": US,
+    "typescript": "TypeScript SDK",
+    "sdk": "Python SDK",
+    "fast": "FastMCP",
+    "mcpz": "django-mcpz",
+    "bare": "bare view",
+}
 
 
 class Contender(NamedTuple):
@@ -32,7 +39,7 @@ class Better:
     """We are at least `times` as good as another contender."""
 
     times: float
-    against: str = "SDK"
+    against: str = NAMES["sdk"]
     metric: str = "cpu_us"
 
     def judge(self, ours, theirs):
@@ -52,6 +59,19 @@ class Within:
         # A peak of under 1 MiB says more about the allocator than about the work.
         ratio = _ratio(ours, max(theirs, 1) if self.metric == "peak_mib" else theirs)
         return f"{ratio:.2f}x", f"at most {self.times:g}x {self.against}", ratio <= self.times
+
+
+@dataclass(frozen=True)
+class Adds:
+    """We use at most `limit` more than another contender."""
+
+    limit: float
+    against: str
+    metric: str = "cpu_us"
+
+    def judge(self, ours, theirs):
+        more = ours - theirs
+        return f"{more:+.0f}", f"at most {self.limit:g} over {self.against}", more <= self.limit
 
 
 @dataclass(frozen=True)
@@ -81,6 +101,7 @@ class Case:
     contenders: list[Contender]
     goals: tuple = ()
     once: bool = False  # One round, with no warm-up: it is long, and starts its own process.
+    charted: bool = False
 
 
 class Verdict(NamedTuple):

@@ -1,6 +1,7 @@
 """Results as text, and as the tables of docs/performance.md."""
 
 import datetime
+import json
 import os
 import platform
 import re
@@ -11,11 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.model import METRICS, number
-from benchmarks.servers import CORES
+from benchmarks.model import METRICS, US, Adds, number
+from benchmarks.servers import CORES, NODE
 
 DOCS = Path(__file__).parents[1] / "docs"
-PACKAGES = "mcp-asgi mcp fastmcp django-mcpz starlette fastapi flask django uvicorn gunicorn"
+PACKAGES = "mcp fastmcp django-mcpz starlette fastapi flask django uvicorn granian gunicorn"
+UNITS = {"cpu_us": "µs", "cpu_ms": "ms of CPU", "kib_each": "KiB each", "p99_ms": "ms"}
 
 
 def line(name, figures):
@@ -38,44 +40,29 @@ def tally(results):
     return f"{outcomes['met']} of {outcomes.total()} goals met"
 
 
-def table(heads, rows, numeric):
-    rule = ["--:" if head in numeric else "---" for head in heads]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, rule, *rows))
+def table(results):
+    """A row for each case and a column for each contender. A missed goal is in bold."""
+    orders = sorted(([each.name for each in it.case.contenders] for it in results), key=len)
+    names = list(dict.fromkeys(name for order in reversed(orders) for name in order))
+    rows = [[it.case.title, *(_cell(it, name) for name in names)] for it in results]
+    rule = ["---", *["--:"] * len(names)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (["Work", *names], rule, *rows))
 
 
-def goals_table(results):
-    rows = [
-        [
-            result.case.title,
-            metric,
-            measured,
-            goal,
-            outcome if outcome == "met" else f"**{outcome}**",
-        ]
-        for result in results
-        for metric, measured, goal, outcome in result.verdicts()
-    ]
-    return table(["Work", "Figure", "Measured", "Goal", "Outcome"], rows, ["Measured"])
-
-
-def figures_tables(results):
-    """One table for each kind of case, so that no column is mostly empty."""
-    kinds = {}
-    for result in results:
-        metrics = max(map(tuple, result.figures.values()), key=len, default=())
-        kinds.setdefault(metrics, []).append(result)
-    for metrics, members in kinds.items():
-        heads = [METRICS[metric] for metric in metrics]
-        rows = [row for result in members for row in _rows(result, metrics)]
-        yield table(["Case", "Server", *heads], rows, heads)
-
-
-def _rows(result, metrics):
-    for index, (name, *_) in enumerate(result.case.contenders):
-        found = result.figures.get(name, {})
-        cells = [number(found[metric]) if metric in found else "" for metric in metrics]
-        title = "" if index else f"{result.case.title} (`{result.case.name}`)"
-        yield [title, name + " (**failed**)" * (name in result.errors), *cells]
+def _cell(result, name):
+    if name not in result.figures or US not in result.figures:
+        return "failed" if name in result.errors else ""
+    metric = result.case.goals[0].metric if result.case.goals else "cpu_us"
+    ours, theirs = result.figures[US][metric], result.figures[name][metric]
+    goals = [each for each in result.case.goals if (each.against, each.metric) == (name, metric)]
+    if name == US:
+        text = f"{number(ours)} {UNITS[metric]}"
+    elif any(isinstance(goal, Adds) for goal in result.case.goals):
+        text = f"{number(theirs)} ({theirs - ours:+.0f})"
+    else:
+        ratio = theirs / ours
+        text = f"{number(theirs)} ({ratio:.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}x)"
+    return text if all(goal.judge(ours, theirs)[2] for goal in goals) else f"**{text}**"
 
 
 def machine():
@@ -83,29 +70,24 @@ def machine():
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     wrk = subprocess.run(["wrk", "--version"], capture_output=True, text=True).stdout.split()[1]
     redis = re.search(r"v=(\S+)", subprocess.check_output(["redis-server", "-v"], text=True))[1]
+    node = subprocess.check_output(["node", "--version"], text=True).strip("v\n")
+    typescript = json.loads((NODE / "package.json").read_text())["dependencies"]
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES.split())
     return (
-        f"- {model[1] if model else platform.machine()}, {len(CORES)} cores, {memory:.0f} GiB, "
-        f"{platform.system()} on {platform.machine()}\n"
-        f"- {platform.python_implementation()} {platform.python_version()}, wrk {wrk}, "
-        f"Redis {redis}\n- {versions}"
+        f"Measured on {datetime.date.today()}, on {model[1] if model else platform.machine()} with "
+        f"{len(CORES)} cores and {memory:.0f} GiB, under {platform.system()}.\n"
+        f"{platform.python_implementation()} {platform.python_version()}, Node {node}, wrk {wrk}, "
+        f"Redis {redis}, TypeScript SDK {typescript['@modelcontextprotocol/server']},\n{versions}."
     )
 
 
-def write(group, results, rounds, seconds, docs=DOCS):
+def write(group, results, docs=DOCS):
     """Replace what stands between `<!-- name -->` and `<!-- /name -->`."""
-    summary = (
-        f"`python -m benchmarks {group} --rounds {rounds} --seconds {seconds:g}`, "
-        f"on {datetime.date.today()}: {tally(results)}."
-    )
-    parts = {group: [summary, goals_table(results), *figures_tables(results)]}
-    parts["machine"] = [machine()]
     if group == "goals":
         (docs / "performance.svg").write_text(chart.draw(results), "utf-8")
-        parts["chart"] = ["![Server CPU per request, beside the peers](performance.svg)"]
     page = (docs / "performance.md").read_text("utf-8")
-    for name, blocks in parts.items():
+    for name, block in {group: table(results), "machine": machine()}.items():
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         head, tail = page[: page.index(start)], page[page.index(end) :]
-        page = "\n\n".join([head + start, *blocks, tail])
+        page = "\n\n".join([head + start, block, tail])
     (docs / "performance.md").write_text(page, "utf-8")

@@ -15,19 +15,22 @@ from tests.harness import processes
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = CORES[-1], CORES[0]
 APP = "benchmarks.apps.serve"
+NODE = Path(__file__).with_name("node")
 
 
 @dataclass(frozen=True)
 class Setup:
     """A server process. Cases with equal setups share one."""
 
-    library: str = "ours"  # A module of benchmarks.apps, or "bare".
+    library: str = "ours"  # A module of benchmarks.apps, "bare", or "typescript".
     host: str = "starlette"
+    server: str = "usual"  # Or "granian", or "none" for an app that is called directly.
     mode: str = "json"  # For the peers: "json", "stream" or "sse".
-    stock: bool = False  # The SDK keeps the tracing middleware that it comes with.
     tools: int = 0
     resources: int = 0
     guarded: bool = False
+    tokens: int = 0  # How many are stored.
+    user_in_database: bool = False
     views: bool = False
     redis: bool = False
     upstream: bool = False
@@ -112,17 +115,9 @@ class Servers:
         env = {"BENCH_SETUP": json.dumps(asdict(setup) | self._links(setup))}
         env |= {"TMPDIR": self._folder, "FASTMCP_CHECK_FOR_UPDATES": "off"}
         with on_core(core):
-            if setup.host == "stdio":
-                process = Piped(setup, env)
-            elif processes.SERVERS[setup.host] == "uvicorn":
-                options = "--loop uvloop --http httptools --log-level warning"
-                options += " --timeout-keep-alive 60"
-                process = processes.serve("uvicorn", f"{APP}:app", *options.split(), env=env)
-            else:
-                options = "--threads 8 --keep-alive 60 --log-level warning"
-                process = processes.serve("sync", f"{APP}:app", *options.split(), env=env)
+            process = _start(setup, env)
         process.usage = Usage(process.popen.pid)
-        process.rested = None
+        process.rested, process.warmed = None, []
         return process
 
     def _links(self, setup):
@@ -135,13 +130,29 @@ class Servers:
         return {"redis_url": self._redis.url} if setup.redis else {}
 
 
+def _start(setup, env):
+    if setup.library == "typescript":
+        port = processes.free_port()
+        return processes.Process(["node", NODE / "server.js", str(port)], port)
+    if setup.host == "stdio":
+        return Piped(["mcp_asgi", "stdio", f"{APP}:mcp"] if setup.library == "ours" else [APP], env)
+    if setup.server == "none":
+        return Piped(["benchmarks.other_urls"], env)
+    if setup.server == "granian":
+        server, options = "granian", "--loop uvloop"
+    elif processes.SERVERS[setup.host] == "uvicorn":
+        server, options = "uvicorn", "--loop uvloop --http httptools --timeout-keep-alive 60"
+    else:
+        server, options = "sync", "--threads 8 --keep-alive 60"
+    return processes.serve(server, f"{APP}:app", "--log-level=warning", *options.split(), env=env)
+
+
 class Piped:
-    """A server on stdio."""
+    """A process that is driven through its standard input."""
 
     log = ""  # Its errors go straight to ours.
 
-    def __init__(self, setup, env):
-        module = ["mcp_asgi", "stdio", f"{APP}:mcp"] if setup.library == "ours" else [APP]
+    def __init__(self, module, env):
         self.popen = subprocess.Popen(
             [sys.executable, "-m", *module],
             env=os.environ | env,

@@ -1,9 +1,11 @@
 """The requests that are measured, each with the answer that it must get."""
 
+import base64
+import random
 import reprlib
 from dataclasses import dataclass, field
 
-from benchmarks.apps import offer
+from benchmarks.apps import offer, shapes
 
 MODERN, SESSION, SSE = "2026-07-28", "2025-11-25", "2024-11-05"
 
@@ -56,8 +58,13 @@ def add(name="add_async", **options):
     return call(name, {"a": 2, "b": 3}, 5, **options)
 
 
-def rows(count):
-    return call("rows", {"count": count}, offer.table(count).model_dump())
+def rows(count, shape="dataclasses", script="ascii"):
+    return call(shape, {"count": count, "script": script}, shapes.plain(count, script))
+
+
+def upload(size):
+    encoded = base64.b64encode(random.Random(0).randbytes(size)).decode()
+    return call("upload", {"file": {"name": "a.bin", "base64": encoded}}, size)
 
 
 def progress(steps, **options):

@@ -1,4 +1,4 @@
-"""FastMCP: JSON replies unless a case streams, and no logging or tracing."""
+"""FastMCP: JSON replies unless a case streams, and no logging, tracing or output validation."""
 
 import asyncio
 import logging
@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 import fastmcp
 from fastmcp import Client, Context, FastMCP
 from fastmcp.server.providers.proxy import FastMCPProxy
+from fastmcp.tools import ToolResult
 
-from benchmarks.apps import offer
+from benchmarks.apps import offer, shapes
 
 logging.disable(logging.INFO)
 fastmcp.settings.telemetry_mode = "off"
@@ -36,16 +37,31 @@ def _proxy(client):
     return FastMCPProxy(client_factory=lambda: client, lifespan=connected)
 
 
+def _number(value):
+    return ToolResult(str(value), {"result": value})
+
+
 def _basics(mcp):
-    for function in (offer.add, offer.add_async, offer.rows):
-        mcp.tool(function)
+    encode = shapes.encoder("dataclasses")
 
     @mcp.tool
-    async def progress(steps: int, ctx: Context) -> int:
+    def add(a: int, b: int):
+        return _number(a + b)
+
+    @mcp.tool
+    async def add_async(a: int, b: int):
+        return _number(a + b)
+
+    @mcp.tool
+    async def dataclasses(count: int, script: str):
+        return ToolResult(*encode(count, script))
+
+    @mcp.tool
+    async def progress(steps: int, ctx: Context):
         for step in range(steps):
             await ctx.report_progress(step + 1, steps)
             await asyncio.sleep(0)
-        return steps
+        return _number(steps)
 
 
 def app(setup, host):

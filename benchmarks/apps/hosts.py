@@ -4,6 +4,8 @@ The bare view is the floor. It parses the same request and sends the same answer
 """
 
 import json
+import tempfile
+from importlib import import_module
 
 from benchmarks.apps.offer import TOKEN, User
 
@@ -45,11 +47,19 @@ class Starlette:
 
         return requires(role)
 
-    def mount(self, mcp):
+    def mount(self, mcp, auth=None):
         from mcp_asgi_starlette import mount
 
-        mount(self.app, mcp, "/mcp", auth=self.guard("authenticated") if self.guarded else None)
+        mount(self.app, mcp, "/mcp", auth=self.guard("authenticated") if self.guarded else auth)
         return self.app
+
+    def add_other_url(self):
+        from starlette.responses import Response
+
+        async def other(request):
+            return Response("other")
+
+        self.app.add_route("/other", other, ["POST"])
 
     def with_view(self):
         from starlette.responses import JSONResponse
@@ -103,6 +113,13 @@ class FastAPI(Starlette):
 
         return self.app
 
+    def add_other_url(self):
+        from fastapi import Response
+
+        @self.app.post("/other")
+        async def other():
+            return Response("other")
+
     def around(self, app):
         self.app.router.lifespan_context = app.router.lifespan_context
         self.app.mount("/", app)
@@ -134,11 +151,14 @@ class Flask:
 
         return decorator
 
-    def mount(self, mcp):
+    def mount(self, mcp, auth=None):
         from mcp_asgi_flask import mount
 
-        mount(self.app, mcp, "/mcp", auth=self.auth)
+        mount(self.app, mcp, "/mcp", auth=self.auth or auth)
         return self.app
+
+    def add_other_url(self):
+        self.app.add_url_rule("/other", "other", lambda: "other", methods=["POST"])
 
     def expose(self, mcp):
         from mcp_asgi_flask import expose
@@ -185,31 +205,52 @@ class Django:
     def __init__(self, setup):
         import django
         from django.conf import settings
+        from django.core.management import call_command
 
         self.guarded, self.kind = setup["guarded"], setup["host"]
-        apps = ("auth", "contenttypes", "sessions", "messages")
+        self.is_ours = setup["library"] in ("ours", "tokens")
+        apps = [f"django.contrib.{n}" for n in ("auth", "contenttypes", "sessions", "messages")]
+        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+        if setup["tokens"]:
+            apps.append("mcp_asgi_django" if self.is_ours else "django_mcpz.bearer_tokens")
+            options = {"init_command": "PRAGMA journal_mode=WAL"}
+            database |= {"NAME": tempfile.mkdtemp() + "/db", "OPTIONS": options}
         settings.configure(
             ROOT_URLCONF=__name__,
             SECRET_KEY="benchmark",
             ALLOWED_HOSTS=["127.0.0.1"],
-            INSTALLED_APPS=[f"django.contrib.{name}" for name in apps],
-            DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
+            INSTALLED_APPS=apps,
+            DATABASES={"default": database | {"CONN_MAX_AGE": None if setup["tokens"] else 0}},
             MIDDLEWARE=[*self.MIDDLEWARE, *[f"{__name__}.token_middleware"] * self.guarded],
         )
         django.setup()
+        if setup["tokens"]:
+            call_command("migrate", verbosity=0, skip_checks=True)
+
+    def create_user(self):
+        from django.contrib.auth.models import User
+
+        return User.objects.create_user("bench")
 
     def guard(self, role):
         from django.contrib.auth.decorators import permission_required
 
         return permission_required(role, raise_exception=True)
 
-    def mount(self, mcp):
+    def mount(self, mcp, auth=None):
         from django.contrib.auth.decorators import login_required
 
         from mcp_asgi_django import mcp_urls
 
-        urlpatterns.extend(mcp_urls(mcp, "mcp", auth=login_required if self.guarded else None))
+        urlpatterns.extend(mcp_urls(mcp, "mcp", auth=login_required if self.guarded else auth))
         return self.application()
+
+    def add_other_url(self):
+        from django.http import HttpResponse
+        from django.urls import path
+        from django.views.decorators.csrf import csrf_exempt
+
+        urlpatterns.append(path("other", csrf_exempt(lambda request: HttpResponse("other"))))
 
     def expose(self, mcp):
         from django.http import JsonResponse
@@ -239,15 +280,12 @@ class Django:
         return self.route(csrf_exempt(view))
 
     def application(self):
+        """The peers run on Django's own handlers, and so pay nothing for our wrappers."""
         if self.kind == "django-wsgi":
-            from mcp_asgi_django import get_wsgi_application
-
-            return get_wsgi_application()
-        if self.kind == "django-fast":
-            from mcp_asgi_django import get_asgi_application
-        else:
-            from django.core.asgi import get_asgi_application
-        return get_asgi_application()
+            module = "mcp_asgi_django" if self.is_ours else "django.core.wsgi"
+            return import_module(module).get_wsgi_application()
+        module = "mcp_asgi_django" if self.kind == "django-fast" else "django.core.asgi"
+        return import_module(module).get_asgi_application()
 
 
 HOSTS = {"starlette": Starlette, "fastapi": FastAPI, "flask": Flask, "django": Django}

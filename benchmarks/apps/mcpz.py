@@ -4,6 +4,7 @@ from typing import Literal
 
 from django.http import HttpResponse
 from django_mcpz.server import MCPServer, public
+from django_mcpz.tokens import sha256_hex
 from msgspec import Struct
 
 from benchmarks.apps import offer
@@ -31,8 +32,19 @@ def logged_in(request):
     return None if request.user.is_authenticated else HttpResponse(status=401)
 
 
+def _token_auth(user):
+    from django_mcpz.bearer_tokens.auth import token_auth
+    from django_mcpz.bearer_tokens.models import Token
+
+    Token.objects.create(name="bench", user=user, digest=sha256_hex(offer.TOKEN))
+    return token_auth
+
+
 def app(setup, host):
-    mcp = MCPServer(name="bench", version="0", auth=logged_in if setup["guarded"] else public)
+    auth = logged_in if setup["guarded"] else public
+    if setup["tokens"]:
+        auth = _token_auth(host.create_user())
+    mcp = MCPServer(name="bench", version="0", auth=auth)
     for name, function, role in offer.tools(setup["tools"]):
         options = {"name": name, "description": function.__doc__, "permission": role}
         mcp.tool(input_schema=Search, output_schema=Sum, **options)(add)

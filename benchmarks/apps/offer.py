@@ -1,24 +1,11 @@
 """What every library serves, so that only the library differs between two measurements."""
 
-from functools import cache
 from typing import Literal
 
 from pydantic import BaseModel
 
 TOKEN = "benchmark-token"
 NEWS = "bench://news"
-
-
-class Row(BaseModel):
-    id: int
-    name: str
-    price: float
-    in_stock: bool
-    tags: list[str]
-
-
-class Rows(BaseModel):
-    rows: list[Row]
 
 
 class Confirm(BaseModel):
@@ -51,21 +38,6 @@ def add(a: int, b: int) -> int:
 async def add_async(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b
-
-
-@cache
-def table(count):
-    return Rows(
-        rows=[
-            Row(id=n, name=f"Product {n}", price=n + 0.25, in_stock=n % 2 == 0, tags=["a", "b"])
-            for n in range(count)
-        ]
-    )
-
-
-async def rows(count: int) -> Rows:
-    """Return rows that were built beforehand."""
-    return table(count)
 
 
 async def echo(text: str) -> str:

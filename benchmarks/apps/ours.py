@@ -3,8 +3,8 @@
 import asyncio
 from typing import Annotated
 
-from benchmarks.apps import offer
-from mcp_asgi import Ask, Context, Server
+from benchmarks.apps import offer, shapes
+from mcp_asgi import Ask, Context, Server, Upload
 
 
 def build(setup, host=None):
@@ -26,7 +26,7 @@ def build(setup, host=None):
 
 
 def _basics(mcp):
-    for function in (offer.add, offer.add_async, offer.rows, offer.echo):
+    for function in (offer.add, offer.add_async, offer.echo, *map(shapes.tool, shapes.SHAPES)):
         mcp.tool(function)
     mcp.prompt(offer.greet)
     mcp.resource(offer.NEWS)(offer.news)
@@ -37,6 +37,10 @@ def _basics(mcp):
             ctx.progress(step + 1, steps)
             await asyncio.sleep(0)
         return steps
+
+    @mcp.tool
+    async def upload(file: Upload) -> int:
+        return file.size
 
     @mcp.tool
     async def confirm(answer: Annotated[offer.Confirm, Ask("Go ahead?")]) -> bool:

@@ -1,14 +1,19 @@
-"""The official SDK: JSON replies unless a case streams, and no logging or tracing."""
+"""The official SDK: JSON replies unless a case streams, and no logging, tracing or
+output validation.
+"""
 
 import asyncio
+import binascii
 from typing import Annotated
 
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
 from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from mcp.types import CallToolResult, TextContent
+from pydantic import BaseModel
 
-from benchmarks.apps import offer
+from benchmarks.apps import offer, shapes
 
 
 class Tokens:
@@ -42,11 +47,10 @@ def build(setup):
         mcp = Guarded("bench", log_level="WARNING", roles={name: role for name, _, role in tools})
     else:
         mcp = MCPServer("bench", log_level="WARNING")
-    if not setup["stock"]:
-        # Its documented way to turn tracing off. Ours does nothing until there is a provider.
-        mcp.middleware[:] = [
-            each for each in mcp.middleware if type(each).__name__ != "OpenTelemetryMiddleware"
-        ]
+    # Its documented way to turn tracing off. Ours does nothing until there is a provider.
+    mcp.middleware[:] = [
+        each for each in mcp.middleware if type(each).__name__ != "OpenTelemetryMiddleware"
+    ]
     for name, function, _ in tools:
         mcp.tool(name)(function)
     for uri, name, function in offer.resources(setup["resources"]):
@@ -56,19 +60,52 @@ def build(setup):
     return mcp
 
 
+class File(BaseModel):
+    name: str
+    base64: str
+
+
+def _result(text, data):
+    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=data)
+
+
+def _number(value):
+    return _result(str(value), {"result": value})
+
+
+def _rows(encode):
+    async def rows(count: int, script: str):
+        return _result(*encode(count, script))
+
+    return rows
+
+
 def _basics(mcp):
-    for function in (offer.add, offer.add_async, offer.rows):
-        mcp.tool()(function)
+    """Tools that make their own results have no output schema, and so skip its validation."""
     mcp.tool(structured_output=False)(offer.echo)  # Or it would send the text twice.
     mcp.prompt()(offer.greet)
     mcp.resource(offer.NEWS)(offer.news)
+    for shape in shapes.SHAPES:
+        mcp.tool(shape)(_rows(shapes.encoder(shape)))
 
     @mcp.tool()
-    async def progress(steps: int, ctx: Context) -> int:
+    def add(a: int, b: int):
+        return _number(a + b)
+
+    @mcp.tool()
+    async def add_async(a: int, b: int):
+        return _number(a + b)
+
+    @mcp.tool()
+    async def upload(file: File):
+        return _number(len(binascii.a2b_base64(file.base64)))
+
+    @mcp.tool()
+    async def progress(steps: int, ctx: Context):
         for step in range(steps):
             await ctx.report_progress(step + 1, steps)
             await asyncio.sleep(0)
-        return steps
+        return _number(steps)
 
     async def ask() -> Elicit[offer.Confirm]:
         return Elicit("Go ahead?", offer.Confirm)
