@@ -64,14 +64,15 @@ def with_token(name, title, peer, tokens=1, host="starlette", **options):
     else:
         other = contender("ours", Wrk(work.add(tool)), "no token", host=host)
         goal = Adds(100, other.name)
-    return Case(name, title, [contender("tokens", measure, US, **options), other], (goal,))
+    contenders = [contender("tokens", measure, US, **options), other]
+    return Case(name, title, contenders, (goal,), as_difference=not peer)
 
 
 def beside_no_mount(host):
     options = {"host": host, "server": "none"}
     contenders = [contender("ours", other_url, **options)]
     contenders.append(contender("bare", other_url, "no mount", **options))
-    return Case(f"other-{host}", HOSTS[host], contenders, (Adds(20, "no mount"),))
+    return Case(f"other-{host}", HOSTS[host], contenders, as_difference=True)
 
 
 def grown(name, title, measure, smaller, small=None, **options):

@@ -102,6 +102,7 @@ class Case:
     goals: tuple = ()
     once: bool = False  # One round, with no warm-up: it is long, and starts its own process.
     charted: bool = False
+    as_difference: bool = False  # Whether its table shows differences, and not ratios.
 
 
 class Verdict(NamedTuple):

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.model import METRICS, US, Adds, number
+from benchmarks.model import METRICS, US, number
 from benchmarks.servers import CORES, NODE
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -57,7 +57,7 @@ def _cell(result, name):
     goals = [each for each in result.case.goals if (each.against, each.metric) == (name, metric)]
     if name == US:
         text = f"{number(ours)} {UNITS[metric]}"
-    elif any(isinstance(goal, Adds) for goal in result.case.goals):
+    elif result.case.as_difference:
         text = f"{number(theirs)} ({theirs - ours:+.0f})"
     else:
         ratio = theirs / ours

@@ -173,6 +173,7 @@ class PassedHttpResponse(Passed, HttpResponse):
 
 @lru_cache(1024)
 def _guarded_view(guard: Any) -> Callable[..., Any]:
-    return decorate(
-        lambda request, **path_params: PassedHttpResponse(), rest.as_decorators([guard])
-    )
+    def view(request: HttpRequest, **path_params: Any) -> HttpResponse:
+        return PassedHttpResponse(content_type="text/plain")  # Django is slow to make its own.
+
+    return decorate(view, rest.as_decorators([guard]))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 from urllib.parse import urlsplit
 
-from flask import Blueprint, Flask, Request, Response, current_app, request
+from flask import Blueprint, Flask, Request, Response, after_this_request, current_app, request
 from werkzeug.exceptions import ClientDisconnected, RequestEntityTooLarge
 from werkzeug.wsgi import get_input_stream
 
@@ -36,7 +36,7 @@ from mcp_asgi_flask.failures import fail_view, wrap
 from mcp_asgi_flask.opener import opened_view
 
 _EXCHANGE = "mcp_asgi.exchange"
-# This is quicker than going through the proxy, and our two hooks run for every request of the app.
+# This is quicker than going through the proxy, and our hook runs for every request of the app.
 _current: Callable[[], Request] = request._get_current_object  # type: ignore[attr-defined]
 
 
@@ -91,9 +91,8 @@ def _install(app: Flask, endpoint: Endpoint) -> None:
     endpoint.server.store.default = partial(file_store, Path(app.instance_path, "mcp-asgi"))
     if not app.extensions.setdefault("mcp_asgi", False):
         app.extensions["mcp_asgi"] = True
-        # Our hooks run first and last, so that they are around the app's own guards.
+        # Our hook runs first, so that it comes before the app's own guards.
         app.before_request_funcs.setdefault(None, []).insert(0, _before)
-        app.after_request(_after)
         wrap(app)
 
 
@@ -113,6 +112,7 @@ def _before() -> Response | None:
     if opened:
         return None
     exchange = current.environ[_EXCHANGE] = _Exchange(app, current, route, endpoint)
+    after_this_request(_after)
     reply = before_guards(endpoint, exchange)
     exchange.in_view = reply is not None
     if reply is None and endpoint.is_page(route):
@@ -147,8 +147,13 @@ class _Exchange(WsgiExchange):
 
     async def read(self, limit: int) -> bytes:
         # Read through Flask, as a hook may have read the body already, or may want it later.
+        is_unread, length = "stream" not in vars(self._request), self._request.content_length
+        if is_unread and length and length <= limit:  # This spares Werkzeug's slower stream.
+            source = self._request.environ["wsgi.input"]
+            self._request.stream = io.BytesIO(self.read_from(source.read, limit, str(length)))
+            return self._request.get_data()
         try:
-            if "stream" not in vars(self._request):  # The mount's limit counts, not the app's.
+            if is_unread:  # The mount's limit counts, not the app's.
                 stream = get_input_stream(self._request.environ, max_content_length=limit + 1)
                 self._request.stream = stream
             body = self._request.get_data()

@@ -1,6 +1,6 @@
 """The audit trail: who used which item, through which client, and how it ended."""
 
-import secrets
+import random
 import time
 from contextlib import suppress
 
@@ -9,12 +9,17 @@ import msgspec
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.runtime.threads import at_fork
 from mcp_asgi.store.base import Record, digest, host_tag
 from mcp_asgi.store.choice import StoreChoice
 
 KIND = "activity"
 AUDITED_METHODS = ("tools/call", "resources/read", "prompts/get")
 KEPT_SECONDS = 30 * 24 * 3600
+
+# A key need only be unique. The system's random bytes would cost each call a system call.
+_random = random.Random()
+at_fork(after_in_child=_random.seed)
 
 
 class Activity(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,7 +53,7 @@ def record_call(store: StoreChoice, caller: Caller, method: str, name: str, outc
     record = Record(
         kind=KIND,
         # Keys that grow with time all go to the same few pages of the database's index.
-        key=f"{time.time_ns():x}{secrets.token_hex(8)}",
+        key=f"{time.time_ns():x}{_random.getrandbits(64):016x}",
         owner=owner,
         tag=host_tag(caller.host_name),
         data=msgspec.json.encode(activity).decode(),
