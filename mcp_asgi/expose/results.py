@@ -38,7 +38,7 @@ _PAGE_SIZES = ("limit", "page_size", "per_page", "size")
 
 class Results:
     def __init__(self, fields: Fields, options: Mapping[str, Any], in_bulk: bool) -> None:
-        self._fields = fields
+        self._fields, self._in_bulk = fields, in_bulk
         self._success_redirect = options["success_redirect"]
         self._rows_size = options.get("max_size", BULK_ROWS_SIZE if in_bulk else 2**20)
         given = options.get("output_schema")
@@ -77,9 +77,10 @@ class Results:
             disposition, notes = "", [*notes, *note]  # A part must not pass for the file.
         if len(body) > sub.max_size:
             raise sub.too_large()
-        # A view's own messages say more than ours, and may say that nothing was done.
         content = [_content(sub, body, disposition)] if body else []
-        content += [] if body or response.messages else [Text(self._done(sub))]
+        # A view's own messages say more than ours, and may say that nothing was done.
+        if not body and not response.messages:
+            content.append(Text(self._done(sub)))
         if response.status >= 300 and (hint := sub.next_call()):
             notes.append(hint.strip())
         content += map(Text, notes)
@@ -98,11 +99,13 @@ class Results:
         result, headers = structured(body, self._wrap), sub.response.headers
         for name in sorted(_SHOWN_HEADERS.keys() & headers.keys()):
             notes.append(f"{_SHOWN_HEADERS[name]}: {headers[name]}")
-        if cut_note and (self.schema or {}).get("additionalProperties", True) is True:
+        notes = [*cut_note, *notes]
+        has_room = (self.schema or {}).get("additionalProperties", True) is True
+        if has_room and (cut_note or (notes and self._in_bulk)):
             # Some clients show a model the structured content alone.
             data = msgspec.json.decode(result["structuredContent"], type=dict[str, msgspec.Raw])
-            result["structuredContent"] = jsonrpc.raw(data | {"_truncated": cut_note[0]})
-        result["content"] += map(Text, (*cut_note, *notes))
+            result["structuredContent"] = jsonrpc.raw(data | {"_notes": notes})
+        result["content"] += map(Text, notes)
         return result
 
     def _must_cut(self, sub: SubRequest, body: bytes) -> bool:
@@ -119,12 +122,12 @@ class Results:
         elif cut is not None and cut.shown:
             end, of = sub.skip_rows + cut.shown, "" if is_partial else f" of {cut.total}"
             shown = f"The response was cut to fit. These are rows {sub.skip_rows + 1} to {end}{of}."
-            return cut.body, [f"{shown} {self._way_on(sub, end, values)}"]
+            return cut.body, [f"{shown} {self._how_to_continue(sub, end, values)}"]
         if len(body) > sub.max_size or is_partial or (cut is not None and sub.skip_rows):
             raise sub.too_large()
         return body, []
 
-    def _way_on(self, sub: SubRequest, end: int, values: Values) -> str:
+    def _how_to_continue(self, sub: SubRequest, end: int, values: Values) -> str:
         if sub.method != "GET":
             return "The action has taken effect, so do not repeat it to get the rest."
         names = {f.key: name for name, f in self._fields.by_name.items() if f.place == "query"}

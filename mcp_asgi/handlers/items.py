@@ -17,6 +17,7 @@ from mcp_asgi.handlers.guards import Guard, ResponseReturned
 from mcp_asgi.handlers.question_state import Unanswered
 from mcp_asgi.handlers.questions import Lookup
 from mcp_asgi.handlers.signature import Signature
+from mcp_asgi.handlers.translation import Visibility
 from mcp_asgi.protocol import jsonrpc
 from mcp_asgi.protocol.content import Icon
 from mcp_asgi.protocol.errors import ConfigurationError, InsufficientScope
@@ -29,6 +30,8 @@ Render = Callable[[Any], Json]
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 SCOPE = re.compile(r"[!#-\[\]-~]+")
 _PLAIN = frozenset({str, int, float, bool, dict, list, type(None)})
+# The options that a built-in extension serves, and its name.
+_SERVED_BY = {"ui": "apps", "app_only": "apps"}
 
 
 class Options(TypedDict, total=False):
@@ -52,6 +55,7 @@ class Item(ABC):
     login_problem: str | None = None  # Why it cannot serve a token's user without `act_as=`.
     needs: tuple[str, ...] = ()  # The built-in extensions that a server must have to offer it.
     is_local = False  # Whether it is left out when its server is included in another.
+    is_listed = True  # If not, clients find it by search.
     # These say how a tool's schemas are listed. `listing` itself keeps the exact ones.
     is_relayed = False  # Whether the listing is another server's, and goes out unchanged.
     omitted_is_null = True  # Whether leaving out an argument that shows no default means null.
@@ -63,9 +67,15 @@ class Item(ABC):
         self.scopes: tuple[str, ...] = as_tuple(options.get("scopes"))
         self.timeout = options.get("timeout")
         self.options: Mapping[str, Any] = options
+        self.needs += tuple({name for option, name in _SERVED_BY.items() if options.get(option)})
         if not all(isinstance(scope, str) and SCOPE.fullmatch(scope) for scope in self.scopes):
             raise ValueError("scopes= takes a list of words without spaces or quotes")
+        self._unlist_if_asked(options)
         self._encode()
+
+    def _unlist_if_asked(self, options: Mapping[str, Any]) -> None:
+        if self.kind == "tools" and self.is_listed and not options.get("listed", True):
+            self.is_listed, self.needs = False, (*self.needs, "search")
 
     def _encode(self) -> None:
         self.key: str = self.listing[self.key_field]
@@ -79,6 +89,11 @@ class Item(ABC):
             model_apis.warn(listing)
         self.encoded = jsonrpc.raw(listing)
 
+    def update_listing(self, changes: Json) -> None:
+        """Change how the item is listed. Call it before the item is in a catalog."""
+        self.listing = self.listing | changes
+        self._encode()
+
     def included(self, prefix: str, options: Options, middleware: list[Any]) -> Self:
         """Return the item as another server offers it."""
         item = copy.copy(self)
@@ -86,6 +101,7 @@ class Item(ABC):
         item.guards = (*as_tuple(options.get("guards")), *self.guards)
         item.scopes = (*as_tuple(options.get("scopes")), *self.scopes)
         item.middleware = (middleware, *self.middleware)
+        item._unlist_if_asked(options)
         item._encode()
         return item
 
@@ -96,7 +112,8 @@ class Item(ABC):
     async def admit(self, call: Call) -> None:
         """Raise unless the caller may use this item."""
         for guard in self.guards:
-            await call.caller.check(guard, call.job)
+            if not isinstance(guard, Visibility):
+                await call.caller.check(guard, call.job)
         self.check_scopes(call.caller.scopes)
 
     def check_scopes(self, granted: frozenset[str]) -> None:

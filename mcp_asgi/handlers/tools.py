@@ -31,11 +31,14 @@ HINTS = {
 class ToolOptions(Options, total=False):
     """What `Server.tool` takes."""
 
+    listed: bool
     read_only: bool
     destructive: bool
     idempotent: bool
     open_world: bool
     rerun: bool
+    ui: object  # A file, the name of a template, or a `Ui`.
+    app_only: bool
     input_schema: Json
     output_schema: Json
     ignore_extra: bool
