@@ -7,25 +7,25 @@ import re
 from typing import Any
 
 import msgspec
-from pydantic_core import SchemaSerializer
+from pydantic_core import CoreConfig, SchemaSerializer
 
 from mcp_asgi.handlers import schemas
 from mcp_asgi.protocol.jsonrpc import Json
 
-_BY_NAME = {"ser_json_inf_nan": "constants"}
+_BY_NAME: CoreConfig = {"ser_json_inf_nan": "constants"}
 _NAMES = (re.compile(b"NaN"), re.compile(b"Infinity"))  # These search faster than `in` does.
 # How they begin in MessagePack.
 _PACKED = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _CONFIGURED = ("model", "dataclass", "typed-dict")
 _OPEN = ("any", "function-plain", "is-instance")
+_OWN_SETTINGS = ("ser_json_inf_nan", "polymorphic_serialization")
 
 
-def writing_by_name(serializer: SchemaSerializer) -> SchemaSerializer | None:
-    """Return a copy that writes them as NaN and Infinity, where `refuse_named` finds them.
+def writing_by_name(core_schema: Any) -> SchemaSerializer | None:
+    """Return a serializer that writes them as NaN and Infinity, where `refuse_named` finds them.
 
-    There is none if the type has a part that some other serializer may write.
+    There is none if the type has a part that its own serializer might write differently.
     """
-    schema, config, *_ = serializer.__reduce__()[1]
     open_parts = []
 
     def change(node: Json) -> Json:
@@ -35,16 +35,19 @@ def writing_by_name(serializer: SchemaSerializer) -> SchemaSerializer | None:
             return node | {"config": node.get("config", {}) | _BY_NAME}
         return node
 
-    copy = schemas.rewritten(schema, change)
-    if open_parts:
-        return None
-    return SchemaSerializer(copy, (config or {}) | _BY_NAME, _use_prebuilt=False)  # type: ignore[arg-type]
+    copy = schemas.rewritten(core_schema, change)
+    return None if open_parts else SchemaSerializer(copy, _BY_NAME, _use_prebuilt=False)
 
 
 def _is_open(node: Json) -> bool:
     config = node.get("config", {})
-    has_own_way = "ser_json_inf_nan" in config or config.get("polymorphic_serialization")
-    return bool(has_own_way or "serialization" in node or node["type"] in _OPEN)
+    return (
+        node["type"] in _OPEN
+        or "serialization" in node
+        or not config.keys().isdisjoint(_OWN_SETTINGS)
+        # Any other type that is used twice takes its settings from the model that it is in.
+        or any(each["type"] not in ("model", "enum") for each in node.get("definitions", ()))
+    )
 
 
 def refuse_named(data: bytes) -> None:

@@ -34,7 +34,9 @@ class ReturnType:
         self._has_floats = self._has_untyped or any(n.get("type") == "number" for n in nodes)
         self._names_nan = False
         has_typed_floats = self._has_floats and not self._has_untyped
-        if has_typed_floats and (by_name := floats.writing_by_name(self._serializer)):
+        if has_typed_floats and (
+            by_name := floats.writing_by_name(encoding or adapter.core_schema)
+        ):
             self._serializer, self._names_nan = by_name, True
         self._row_types = tuple(
             cls
