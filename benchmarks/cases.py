@@ -132,7 +132,7 @@ GOALS = [
          host="django-wsgi", charted=True),
     case("guard-django-wsgi", "The same, guarded", GUARDED_CALL, "mcpz", Better(1.1, MCPZ),
          host="django-wsgi", tools=200, guarded=True),
-    case("filter-django-wsgi", "200 tools there, half of them hidden", FILTERED_LIST, "mcpz",
+    case("filter-django-wsgi", "A list there, half of it hidden", FILTERED_LIST, "mcpz",
          Better(1.1, MCPZ), host="django-wsgi", tools=200, guarded=True),
     case("django-fast", "A call on Django, ASGI", SYNC, "mcpz bare", Better(4, MCPZ),
          host="django-fast", charted=True),
@@ -151,10 +151,10 @@ PAYLOADS = [
 ]
 
 TOKENS = [
-    with_token("token", "Starlette", None),
+    with_token("token", "A call on Starlette", None),
     with_token("token-1m", "The same, with a million tokens stored", None, 1_000_000),
-    with_token("token-flask", "Flask", None, host="flask"),
-    with_token("token-django", "Django, WSGI", None, host="django-wsgi"),
+    with_token("token-flask", "A call on Flask", None, host="flask"),
+    with_token("token-django", "A call on Django, WSGI", None, host="django-wsgi"),
     with_token("token-user", "The same, with the user in the database", "mcpz", host="django-wsgi",
                user_in_database=True),
 ]
@@ -167,9 +167,10 @@ STREAMS = [
     idle("idle-session", "1,000 idle streams of 2025 sessions", 1000, SESSION),
     idle("idle-10k", "10,000 idle streams", 10_000),
     idle("idle-10k-django", "10,000 idle streams, Django ASGI", 10_000, host="django-fast"),
-    case("notify", "Notify 1,000 listeners, SQLite", FanOut(1000), "", Under(100, "p99_ms")),
-    case("notify-redis", "Notify 1,000 listeners, Redis", FanOut(1000), "", Under(100, "p99_ms"),
-         redis=True),
+    case("notify", "Notify 1,000 listeners, SQLite (p99)", FanOut(1000), "",
+         Under(100, "p99_ms")),
+    case("notify-redis", "Notify 1,000 listeners, Redis (p99)", FanOut(1000), "",
+         Under(100, "p99_ms"), redis=True),
 ]
 
 WIDE = [

@@ -8,6 +8,7 @@ ffi.cdef([[
   int clock_gettime(int, moment *); int getpid(void); int kill(int, int);
 ]])
 local MONOTONIC, SIGINT, NEVER = 1, 2, 1e9
+local ID = '"id": ?(77%d%d%d%d%d%d%d%d)' -- Rows have ids too, which are shorter.
 local moment = ffi.new("moment")
 
 local function now()
@@ -64,7 +65,8 @@ function request()
 end
 
 function response(status, headers, body)
-  local id = body:match('"id": ?(77%d%d%d%d%d%d%d%d)')  -- Rows have ids too, which are shorter.
+  -- The TypeScript SDK writes the id last, and a search from the start would leave it idle.
+  local id = body:sub(-40):match(ID) or body:match(ID)
   if status ~= 200 or not waiting[id] or payloads(body) ~= table.concat(expected, id) then
     wrong, example = wrong + 1, "HTTP " .. status .. " " .. body:sub(1, 2000)
   end

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.model import METRICS, US, number
+from benchmarks.model import METRICS, NAMES, US, number
 from benchmarks.servers import CORES, NODE
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -42,8 +42,8 @@ def tally(results):
 
 def table(results):
     """A row for each case and a column for each contender. A missed goal is in bold."""
-    orders = sorted(([each.name for each in it.case.contenders] for it in results), key=len)
-    names = list(dict.fromkeys(name for order in reversed(orders) for name in order))
+    present = dict.fromkeys(each.name for it in results for each in it.case.contenders)
+    names = [name for name in dict.fromkeys([*NAMES.values(), *present]) if name in present]
     rows = [[it.case.title, *(_cell(it, name) for name in names)] for it in results]
     rule = ["---", *["--:"] * len(names)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (["Work", *names], rule, *rows))
