@@ -4,6 +4,7 @@ An object can only be of a class whose module is loaded, so `sys.modules` is eno
 """
 
 import sys
+from functools import cache
 from typing import Any
 
 REQUEST = (
@@ -32,9 +33,16 @@ DJANGO_MODEL = ("django.db.models.base.Model",)
 
 
 def classes(names: tuple[str, ...]) -> tuple[type, ...]:
-    places = (name.rpartition(".") for name in names)
-    found = (getattr(sys.modules.get(module), name, None) for module, _, name in places)
-    return tuple(cls for cls in found if cls is not None)
+    found: tuple[type, ...] = ()
+    for module, name in _places(names):
+        if (cls := getattr(sys.modules.get(module), name, None)) is not None:
+            found += (cls,)
+    return found
+
+
+@cache
+def _places(names: tuple[str, ...]) -> list[list[str]]:
+    return [name.rsplit(".", 1) for name in names]
 
 
 def is_instance(value: object, names: tuple[str, ...]) -> bool:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
@@ -71,6 +71,7 @@ class SqlStore(Store):
         self._engine = database if isinstance(database, sa.Engine) else _create_engine(database)
         self._pid = os.getpid()
         self._is_ready = False
+        self._idle_readers: list[Any] = []  # The pool takes three times as long as a read does.
         # With a write-ahead log, which only our own engine is sure to have, a read never waits.
         self.is_local = self._own_engine and self._engine.name == "sqlite"
 
@@ -87,8 +88,13 @@ class SqlStore(Store):
         """Every call with a token comes here, and SQLAlchemy would take longer than SQLite does."""
         with unavailable_on(sa.exc.DBAPIError, sqlite3.Error):
             self._prepare()
-            with closing(self._engine.raw_connection()) as connection:
-                return connection.cursor().execute(_SQLITE_GET, [id]).fetchone()
+            try:
+                connection = self._idle_readers.pop()
+            except IndexError:
+                connection = self._engine.raw_connection()
+            row = connection.cursor().execute(_SQLITE_GET, [id]).fetchone()
+            self._idle_readers.append(connection)
+            return row
 
     def add(self, *added: Record) -> bool:
         with self._transaction() as connection:
@@ -172,7 +178,7 @@ class SqlStore(Store):
     def _prepare(self) -> None:
         if self._own_engine and self._pid != os.getpid():
             self._engine.dispose(close=False)  # The connections are the parent process's.
-            self._pid = os.getpid()
+            self._pid, self._idle_readers = os.getpid(), []
         if not self._is_ready and (version := self._create_schema()) != SCHEMA_VERSION:
             raise ConfigurationError(
                 f"The store has schema version {version}, and this release knows {SCHEMA_VERSION}. "

@@ -1,7 +1,8 @@
 """Everyday values and errors of ORMs and other libraries."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from datetime import timedelta
+from typing import Annotated, Any, TypedDict
 
 import flask
 import numpy
@@ -10,7 +11,7 @@ import sqlalchemy
 from django.core.exceptions import ObjectDoesNotExist
 from django.db.models.fields.files import FieldFile, FileField
 from fastapi import Depends, FastAPI
-from pydantic import BaseModel, NameEmail
+from pydantic import BaseModel, NameEmail, SerializeAsAny, computed_field
 from sqlalchemy import orm
 from sqlalchemy.exc import NoResultFound
 from starlette.testclient import TestClient
@@ -107,6 +108,69 @@ def test_rows_of_sqlalchemy():
 def test_nan_is_never_passed_off_as_null(value, annotation, caplog):
     assert returning({"a": value}, annotation)["isError"]
     assert "NaN or infinity" in caplog.text
+
+
+@dataclass
+class Point:
+    value: float
+
+
+class Sample(TypedDict):
+    value: float
+
+
+class Tree(BaseModel):
+    value: float = 0
+    branches: list["Tree"] = []
+
+
+class Doubled(BaseModel):
+    half: float
+
+    @computed_field
+    def whole(self) -> float:
+        return self.half * 2
+
+
+class Shape(BaseModel, polymorphic_serialization=True):
+    width: float = 1
+
+
+class Box(Shape):
+    height: float
+
+
+@pytest.mark.parametrize(
+    ("make", "annotation"),
+    [
+        (float, float | None),
+        (lambda x: {"a": [x]}, dict[str, list[float]]),
+        (lambda x: [Reading(value=x)], list[Reading]),
+        (lambda x: [Point(x)], list[Point | Reading]),
+        (lambda x: [{"value": x}], list[Sample]),
+        (lambda x: Tree(branches=[Tree(value=x)]), Tree),
+        (lambda x: Doubled(half=min(abs(x), 1e308) if x == x else x), Doubled),
+        (lambda x: [Box(height=x)], list[Shape]),
+        (lambda x: [Reading(value=x)], list[SerializeAsAny[Reading]]),
+        (lambda x: [Loose(Reading(value=x))], list[Loose]),
+    ],
+)
+def test_nan_is_refused_wherever_a_type_has_a_float(make, annotation, caplog):
+    assert "1.5" in text(returning(make(1.5), annotation))
+    for value in (NAN, float("inf"), float("-inf")):
+        caplog.clear()
+        assert returning(make(value), annotation)["isError"]
+        assert "NaN or infinity" in caplog.text
+
+
+def test_a_type_with_floats_keeps_its_settings_and_its_text():
+    class Lap(BaseModel, ser_json_timedelta="float"):
+        took: timedelta
+        speed: float | None
+        note: str
+
+    lap = Lap(took=timedelta(seconds=2), speed=None, note="NaN or -Infinity")
+    assert text(returning(lap, Lap)) == lap.model_dump_json()
 
 
 @pytest.mark.parametrize("error", [ObjectDoesNotExist, NoResultFound])
