@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
 
@@ -134,7 +134,7 @@ def _invalid(body: bytes, fields: Fields) -> InvalidArguments | None:
 
 def _asks_for_login(sub: SubRequest) -> bool:
     """A guard's redirect goes to the login page, or carries the way back to the view."""
-    target = urlsplit(sub.response.headers.get("location", ""))
+    target = sub.response.location
     if _LOGIN.search(target.path) or target.path == sub.response.login_url:
         return True
     ways_back = (unquote(value.partition("?")[0]) for _, value in parse_qsl(target.query))

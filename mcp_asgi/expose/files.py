@@ -14,8 +14,8 @@ from mcp_asgi.handlers.uploads import Upload
 
 _NOT_A_FILE = 'Send the file itself, as {"name": ..., "base64": ...}. A path or a URL is not read'
 _NEEDED = "Field required beside a file, because the view would take its absence for false or none"
-_ENCODED_NAME = re.compile(r"filename\*=utf-8'[^']*'([^;\s]+)", re.IGNORECASE)
-_PLAIN_NAME = re.compile(r'filename=(?:"((?:[^"\\]|\\.)*)"|([^;]+))', re.IGNORECASE)
+_PARAMETER = re.compile(r'(?:^|;)\s*([\w*-]+)=(?:"((?:[^"\\]|\\.)*)"|([^;]*))')
+_ENCODED = re.compile(r"utf-8'[^']*'(\S+)", re.IGNORECASE)
 
 
 def read_uploads(fields: Fields, body: dict[Any, Any]) -> Problems:
@@ -64,7 +64,7 @@ def holds_upload(value: Any) -> bool:
 
 def name_in(disposition: str) -> str | None:
     """The file's name in a `Content-Disposition` header."""
-    if encoded := _ENCODED_NAME.search(disposition):
+    given = {key.lower(): quoted or bare for key, quoted, bare in _PARAMETER.findall(disposition)}
+    if encoded := _ENCODED.match(given.get("filename*", "")):
         return unquote(encoded[1])
-    plain = _PLAIN_NAME.search(disposition)
-    return plain and re.sub(r"\\(.)", r"\1", plain[1] or plain[2] or "").strip()
+    return re.sub(r"\\(.)", r"\1", given.get("filename", "")).strip() or None

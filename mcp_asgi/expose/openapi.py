@@ -155,7 +155,8 @@ def _plain(node: Json, hidden: str, references: list[str]) -> Json:
     if "$ref" in node:
         references.append(node["$ref"].rpartition("/")[2])
         node["$ref"] = "#/$defs/" + references[-1]
-    if len(node.get("allOf", ())) == 1:  # How 3.0 puts a description beside a reference.
+    # This is how 3.0 puts a description beside a reference.
+    if len(parts := node.get("allOf", ())) == 1 and isinstance(parts[0], dict):
         node = node.pop("allOf")[0] | node
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:

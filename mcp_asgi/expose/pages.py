@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from html import unescape
 from html.parser import HTMLParser
 
 from mcp_asgi.expose.subrequest import ViewResponse
@@ -12,6 +13,7 @@ _NEVER_SENT = ("submit", "button", "reset", "image", "file")
 # The classes that Django, WTForms' manual and Bootstrap give to a form's error messages.
 _ERROR_CLASSES = {"errorlist", "errors", "error-message", "invalid-feedback", "alert-danger"}
 _ERROR_ID = re.compile(r"id_(.+)_error")
+_ENDLESS_NUMBER = re.compile(r"&#\d{100,};?")  # Python's parser raises for thousands of digits.
 
 
 @dataclass
@@ -32,6 +34,9 @@ class Form:
 
 
 class Page(HTMLParser):
+    # Tags in a text area are part of its value, as in the field of a rich text editor.
+    CDATA_CONTENT_ELEMENTS = (*HTMLParser.CDATA_CONTENT_ELEMENTS, "textarea")  # type: ignore[misc]
+
     def __init__(self, html: str) -> None:
         super().__init__()
         self.errors: list[str] = []
@@ -41,7 +46,7 @@ class Page(HTMLParser):
         self._options: list[str] = []
         self._select: tuple[list[str], bool] | None = None  # Its values, and `multiple`.
         self._error_tags: list[str] = []
-        self.feed(html)
+        self.feed(_ENDLESS_NUMBER.sub("\ufffd", html))
         self.close()
 
     @classmethod
@@ -53,6 +58,10 @@ class Page(HTMLParser):
         """The form that has most of these fields, or an empty one if none has any."""
         best = max(self._forms, key=lambda form: len(form.values.keys() & names))
         return best if best.values.keys() & names else Form()
+
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        """A browser takes any `<![` for a comment. Python's parser raises for most."""
+        return self.parse_bogus_comment(i)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = {name: value or "" for name, value in attrs}
@@ -110,7 +119,8 @@ class Page(HTMLParser):
         if self._text is not None and tag in ("textarea", "option", "select"):
             # HTML ignores a text area's first line break, and the space around an option.
             text = re.sub(r"^\r?\n", "", self._text[-1])
-            self._text[-1], self._text = text if tag == "textarea" else text.strip(), None
+            self._text[-1] = unescape(text) if tag == "textarea" else text.strip()
+            self._text = None
         if tag == "form":
             self._form = self._forms[0]
         elif tag == "select" and self._select is not None:
@@ -129,6 +139,8 @@ def current_form(response: ViewResponse, names: Collection[str]) -> Form:
 def decoded(response: ViewResponse, body: bytes) -> str | None:
     charset = re.search(r"charset=\"?([\w-]+)", response.headers.get("content-type", "").lower())
     try:
-        return body.decode(charset[1] if charset else "utf-8")
+        text = body.decode(charset[1] if charset else "utf-8")
+        text.encode()  # Some codecs let half a character through, which JSON cannot hold.
+        return text
     except (UnicodeError, LookupError):
         return None

@@ -1,6 +1,7 @@
 """Cut a response that is too large at a whole row."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,13 @@ LINE_TYPES = {
     "application/jsonl": False,
 }
 _MAX_DEPTH = 4
+# A line break in a quoted value is part of it. A quote opens one only at the start of the value,
+# and is text anywhere else, as in `5" disk`.
+_ROW = rb'(?!\Z)(?:[^"\r\n]+|(?<![^%b\r\n])"[^"]*(?:""[^"]*)*"?|")*(?:\r\n?|\n)?'
+_ROW_OF = {
+    "text/csv": re.compile(_ROW % b",;"),
+    "text/tab-separated-values": re.compile(_ROW % b"\t"),
+}
 
 
 class Cut(NamedTuple):
@@ -45,25 +53,13 @@ def cut_json(body: bytes, limit: int, skip: int, depth: int = 0) -> Cut | None:
 
 
 def cut_lines(body: bytes, media_type: str, limit: int, skip: int, is_partial: bool) -> Cut:
-    lines = list(_lines(body, quoted=media_type == "text/csv"))
+    row = _ROW_OF.get(media_type)
+    lines = row.findall(body) if row else body.splitlines(keepends=True)
     if is_partial:
         del lines[-1:]  # It may have been broken off.
     head = lines.pop(0) if LINE_TYPES[media_type] and lines else b""
     kept = _fitting(lines[skip:], limit - len(head), 0)
     return Cut(head + b"".join(lines[skip : skip + kept]), kept, len(lines))
-
-
-def _lines(body: bytes, quoted: bool) -> Iterator[bytes]:
-    """In CSV, a line break between quotes is part of a value."""
-    parts, quotes = [], 0
-    for line in body.splitlines(keepends=True):
-        parts.append(line)
-        quotes += line.count(b'"') if quoted else 0
-        if quotes % 2 == 0:
-            yield b"".join(parts)
-            parts.clear()
-    if parts:
-        yield b"".join(parts)
 
 
 def _fitting(rows: Sequence[Raw | bytes], room: int, separator: int) -> int:

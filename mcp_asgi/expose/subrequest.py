@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import SplitResult, urlsplit
 
 from mcp_asgi.expose import rows
 from mcp_asgi.handlers.call import Call
@@ -80,6 +81,14 @@ class ViewResponse:
         self.status, self.headers = status, dict(pairs)
         self.cookies = [value for name, value in pairs if name == "set-cookie"]
         self.media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    @property
+    def location(self) -> SplitResult:
+        """Where it redirects to. This is empty if the header is missing, or is not a URL."""
+        try:
+            return urlsplit(self.headers.get("location", ""))
+        except ValueError:
+            return urlsplit("")
 
 
 @dataclass(slots=True)

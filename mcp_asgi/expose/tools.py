@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, cast
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from mcp_asgi.expose import names, paths, visibility
 from mcp_asgi.expose.failures import require_no_crash
@@ -168,7 +168,7 @@ class ViewTool(Item):
 
 def _next_call(sub: SubRequest) -> str:
     """Name the tool that reads what the view has redirected to, such as an order it has made."""
-    target = urlsplit(sub.response.headers.get("location", ""))
+    target = sub.response.location
     if target.netloc not in ("", sub.call.caller.host_name):
         return ""
     for tool in cast(ServerState, sub.call.server).catalog.snapshot("tools").items:

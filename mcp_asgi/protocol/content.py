@@ -1,6 +1,7 @@
 """What handlers return, when a plain value is not enough."""
 
 import mimetypes
+import re
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any, Literal
@@ -147,6 +148,7 @@ def file_name(given: str) -> str:
     """Return a name that is safe to join to a folder, on any system."""
     # A Windows path takes both kinds of slash as separators, and drops a drive.
     name = PureWindowsPath("".join(filter(str.isprintable, given))).name
+    name = re.sub(r"^(.:)+", "", name)  # What is left of "C:/D:a" would name a drive in its turn.
     return name if name.strip(". ") else "file"
 
 

@@ -156,7 +156,7 @@ def _lookup(path: Path, name: str, value: Any) -> tuple[str, Any]:
             value = [_typed(column, each) for each in _as_list(lookup, value)]
         else:
             value = _typed(models.TextField() if lookup in _TEXT else column, value)
-        if part == "year__" and not all(0 < each < 9999 for each in _as_list("in", value)):
+        if part == "year__" and not all(1 < each < 9999 for each in _as_list("in", value)):
             raise ValueError("This is not a year.")
     except (ValidationError, ValueError, TypeError, OverflowError) as error:
         problem = " ".join(getattr(error, "messages", [str(error)]))

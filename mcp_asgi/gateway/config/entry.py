@@ -84,7 +84,7 @@ class Entry:
             if (value := self._take(key)) is not None:
                 if not isinstance(value, int | float) or not value > 0:
                     raise ValueError(f'its "{key}" must be a number above 0')
-                found[option] = value / per_second
+                found[option] = min(value, 2**53) / per_second  # A float cannot hold every int.
         return found
 
     # A command

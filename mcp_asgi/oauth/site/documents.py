@@ -10,6 +10,8 @@ from contextlib import closing, suppress
 from http.client import HTTPException, HTTPSConnection
 from urllib.parse import SplitResult, urlsplit
 
+from mcp_asgi.oauth.site.redirects import has_plain_host
+
 FETCH_SECONDS = 5
 MAX_BYTES = 32 * 1024
 MIN_CACHE_SECONDS, MAX_CACHE_SECONDS = 300, 24 * 3600
@@ -30,7 +32,9 @@ class FetchError(Exception):
 
 def is_document_url(client_id: str) -> bool:
     match = _URL.fullmatch(client_id)
-    return bool(match and int(match["port"] or 443) < 2**16 and not _DOT_SEGMENT.search(client_id))
+    if match is None or _DOT_SEGMENT.search(client_id):
+        return False
+    return 0 < int(match["port"] or 443) < 2**16 and has_plain_host(client_id)
 
 
 def is_public(address: str) -> bool:

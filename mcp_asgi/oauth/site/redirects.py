@@ -3,6 +3,8 @@
 import re
 from urllib.parse import SplitResult, urlsplit
 
+from pydantic import AnyUrl
+
 from mcp_asgi.protocol.hosts import is_loopback
 
 MAX_LENGTH = 1000
@@ -24,7 +26,17 @@ def is_allowed(uri: str) -> bool:
         return False
     if parts.scheme == "http":
         return is_loopback(parts.netloc)
+    if parts.scheme == "https":
+        return has_plain_host(uri)
     return bool(parts.hostname) or "." in parts.scheme
+
+
+def has_plain_host(url: str) -> bool:
+    """We show the host as it is written, but a browser reads "%61" as "a" and "0x7f.1" as an IP."""
+    try:
+        return (AnyUrl(url).host or "").strip("[]") == urlsplit(url).hostname
+    except ValueError:
+        return False
 
 
 def matches(uri: str, registered: str) -> bool:
