@@ -3,17 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 
-.PHONY: demo test test-hosts test-all lint bench docs
+.PHONY: demo test test-all lint bench docs
 
 demo: $(VENV)/installed
 	$(BIN)/python -m examples.shop.demo
 
 test: $(VENV)/installed tests/node/node_modules
 	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
-
-# For a second Python and Django: the part that depends most on their versions.
-test-hosts:
-	$(MAKE) test ARGS="tests/handlers tests/server tests/legacy tests/parity tests/stdio tests/expose tests/admin tests/tasks/test_workers.py tests/http -k 'not in-process'"
 
 test-all:
 	$(MAKE) test ARGS="--all $(ARGS)"

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 NAMES = {"ascii": "Product", "unicode": "L’été à 5° 商品"}  # noqa: RUF001
 

@@ -1,5 +1,5 @@
 # Build from the repository's root, as compose.yaml does.
-FROM python:3.13-slim
+FROM python:3.15-slim
 
 COPY pyproject.toml README.md LICENSE /src/
 COPY mcp_asgi /src/mcp_asgi

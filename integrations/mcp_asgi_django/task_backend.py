@@ -3,18 +3,12 @@
 This file is not named `tasks.py`, because Celery would import that in every project.
 """
 
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
+
+from django.tasks import task
 
 from mcp_asgi.extensions.tasks import TaskBackend, TaskOptions, run_task
 from mcp_asgi_django.checks import mounts
-
-if not TYPE_CHECKING and find_spec("django.tasks"):
-    from django.tasks import task
-elif find_spec("django_tasks"):
-    from django_tasks import task
-else:
-    raise ImportError("DjangoTasks needs Django 6, or the django-tasks package.")
 
 
 class DjangoTasks(TaskBackend):
@@ -30,7 +24,7 @@ class DjangoTasks(TaskBackend):
         self._task.enqueue(server, task_id)
 
 
-@task  # type: ignore[untyped-decorator,unused-ignore]
+@task
 def run(server: str, task_id: str) -> None:
     mounts()  # A worker may not have loaded the URLs yet, which mount the server.
     run_task(server, task_id)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from html import unescape
 from html.parser import HTMLParser
 
 from mcp_asgi.expose.subrequest import ViewResponse
@@ -34,9 +33,6 @@ class Form:
 
 
 class Page(HTMLParser):
-    # Tags in a text area are part of its value, as in the field of a rich text editor.
-    CDATA_CONTENT_ELEMENTS = (*HTMLParser.CDATA_CONTENT_ELEMENTS, "textarea")  # type: ignore[misc]
-
     def __init__(self, html: str) -> None:
         super().__init__()
         self.errors: list[str] = []
@@ -58,10 +54,6 @@ class Page(HTMLParser):
         """The form that has most of these fields, or an empty one if none has any."""
         best = max(self._forms, key=lambda form: len(form.values.keys() & names))
         return best if best.values.keys() & names else Form()
-
-    def parse_marked_section(self, i: int, report: bool = True) -> int:
-        """A browser takes any `<![` for a comment. Python's parser raises for most."""
-        return self.parse_bogus_comment(i)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = {name: value or "" for name, value in attrs}
@@ -119,7 +111,7 @@ class Page(HTMLParser):
         if self._text is not None and tag in ("textarea", "option", "select"):
             # HTML ignores a text area's first line break, and the space around an option.
             text = re.sub(r"^\r?\n", "", self._text[-1])
-            self._text[-1] = unescape(text) if tag == "textarea" else text.strip()
+            self._text[-1] = text if tag == "textarea" else text.strip()
             self._text = None
         if tag == "form":
             self._form = self._forms[0]

@@ -12,6 +12,7 @@ import msgspec
 from pydantic import ValidationError
 from pydantic_core import SchemaValidator
 
+from pydantic import TypeAdapter
 from mcp_asgi.handlers import binary, foreign, schemas
 from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
 from mcp_asgi.protocol.jsonrpc import Json
@@ -24,7 +25,7 @@ class Model:
     """A type that JSON is validated against."""
 
     def __init__(self, annotation: Any) -> None:
-        self.adapter = schemas.adapter_for(annotation)
+        self.adapter = TypeAdapter(annotation)
         self._core_schema: Any = self.adapter.core_schema
         self._report_all = self.adapter.validator.validate_json
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, cast, overload
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
-from typing_extensions import TypeVar
+from typing import TypeVar
 
 from mcp_asgi.handlers import output
 from mcp_asgi.handlers.call import Call

@@ -10,6 +10,7 @@ from msgspec import Raw
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaSerializer, core_schema, to_json
 
+from pydantic import TypeAdapter
 from mcp_asgi.handlers import binary, floats, foreign, schemas, values
 from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
@@ -22,7 +23,7 @@ class ReturnType:
     """A declared return type. With `Any`, whatever JSON can carry is taken as it is."""
 
     def __init__(self, annotation: Any) -> None:
-        adapter = schemas.adapter_for(annotation)
+        adapter = TypeAdapter(annotation)
         self._serializer = adapter.serializer
         if (encoding := binary.encoding(adapter.core_schema)) is not None:
             self._serializer = SchemaSerializer(encoding, _use_prebuilt=False)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Literal
 
-import typing_extensions
 from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -51,30 +50,6 @@ class _Generator(GenerateJsonSchema):
         return {"type": "string", "description": "A decimal number."}
 
 
-def adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    if sys.version_info < (3, 12):
-        _accept_typed_dicts(annotation, set())
-    return TypeAdapter(annotation)
-
-
-def _accept_typed_dicts(annotation: Any, seen: set[type]) -> None:
-    """On 3.11 pydantic refuses `typing.TypedDict`. Point each at a twin that it takes."""
-    for argument in typing.get_args(annotation):
-        _accept_typed_dicts(argument, seen)
-    has_fields = typing_extensions.is_typeddict(annotation) or dataclasses.is_dataclass(annotation)
-    if not has_fields or not isinstance(annotation, type) or annotation in seen:
-        return
-    seen.add(cls := typing.cast(Any, annotation))
-    with suppress(NameError):  # Pydantic reports it better.
-        hints = typing.get_type_hints(cls, include_extras=True)
-        for hint in hints.values():
-            _accept_typed_dicts(hint, seen)
-        if typing.is_typeddict(cls) and not hasattr(cls, "__get_pydantic_core_schema__"):
-            twin = typed_dict(cls.__name__, hints)
-            twin.__required_keys__, twin.__doc__ = cls.__required_keys__, cls.__doc__
-            cls.__get_pydantic_core_schema__ = lambda _, handler: handler.generate_schema(twin)
-
-
 def classes_in(core_schema: Any) -> Iterator[type]:
     """The models and dataclasses that a pydantic core schema is made of."""
     if type(core_schema) is dict:
@@ -105,7 +80,7 @@ def rewritten(
 
 
 def typed_dict(name: str, fields: Json) -> Any:
-    return typing.cast(Any, typing_extensions.TypedDict)(name, fields)
+    return typing.cast(Any, typing.TypedDict)(name, fields)
 
 
 def schema_of(adapter: TypeAdapter[Any], mode: Literal["validation", "serialization"]) -> Json:

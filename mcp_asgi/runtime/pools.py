@@ -5,8 +5,6 @@ more than all the rest of its call. Here one thread at a time is woken, and it w
 only if jobs remain. So quick jobs run in a row, and slow ones still each get a thread.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import deque

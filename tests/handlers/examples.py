@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 import pydantic as p
 from pydantic import Field
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 
 class Example(NamedTuple):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 import jsonschema
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypeAliasType
+from typing import TypeAliasType
 
 from mcp_asgi import Annotations, Context, Icon, Server
 from tests.harness.calls import call, rpc, tools

@@ -57,10 +57,7 @@ def server_command(server, app, port):
     arguments = _COMMANDS[server].format(app=app, port=port).split()
     if not server.startswith("uwsgi"):
         return [sys.executable, "-m", *arguments]
-    # Debian's uWSGI embeds Debian's Python, which can use our packages if the version is the same.
-    uwsgi = program(f"uwsgi_python3{sys.version_info.minor}")
-    folders = (ROOT, ROOT / "integrations", sysconfig.get_path("purelib"))
-    return [uwsgi, *(f"--pythonpath={folder}" for folder in folders), *arguments]
+    return [os.path.join(sysconfig.get_path("scripts"), "pyuwsgi"), *arguments]
 
 
 def missing(reason):
@@ -77,11 +74,11 @@ def program(name):
 
 
 def node():
-    """Node 22 or later, with the packages of tests/node."""
+    """Node 26 or later, with the packages of tests/node."""
     path = program("node")
     version = subprocess.check_output([path, "--version"], text=True)
-    if int(version[1:].split(".")[0]) < 22 or not NODE_MODULES.exists():
-        missing("needs Node 22, and `npm install` in tests/node")
+    if int(version[1:].split(".")[0]) < 26 or not NODE_MODULES.exists():
+        missing("needs Node 26, and `npm install` in tests/node")
     return path
 
 

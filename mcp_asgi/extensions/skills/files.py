@@ -72,9 +72,7 @@ def _as_text(data: bytes) -> str | None:
 
 
 def _mime_type(path: PurePosixPath, is_text: bool) -> str:
-    if path.suffix.lower() == ".md":
-        return "text/markdown"  # Python learned this one only in 3.12.
-    guess, compression = mimetypes.guess_type(path.name)
+    guess, compression = mimetypes.guess_file_type(path.name)
     # To the system's table, a TypeScript file may be a video.
     if guess is None or compression or (is_text and guess.startswith(("video/", "audio/"))):
         return "text/plain" if is_text else "application/octet-stream"
