@@ -39,7 +39,7 @@ def holds(actual, expected):
     if isinstance(expected, dict) and isinstance(actual, dict):
         return all(holds(actual.get(key), value) for key, value in expected.items())
     if isinstance(expected, list) and isinstance(actual, list):
-        return len(actual) == len(expected) and all(map(holds, actual, expected))
+        return len(actual) == len(expected) and all(map(holds, actual, expected, strict=False))
     return False
 
 

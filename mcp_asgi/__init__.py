@@ -31,10 +31,10 @@ from mcp_asgi.server.extension import Extension
 from mcp_asgi.server.server import Server
 from mcp_asgi.stdio.pipes import serve_stdio
 from mcp_asgi.stdio.transport import Transport, serve
+lazy from mcp_asgi import gateway  # It needs an extra, and is slow to import.
 
 
 def _include_upstream(*args: Any, **options: Any) -> object:
-    from mcp_asgi import gateway  # It needs an extra, and is slow to import.
 
     return gateway.include(*args, **options)
 

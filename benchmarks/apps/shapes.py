@@ -5,10 +5,9 @@ They have floats and nulls, which cost us a check for NaN. They are built once, 
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import BaseModel, TypeAdapter
-from typing import TypedDict
 
 NAMES = {"ascii": "Product", "unicode": "L’été à 5° 商品"}  # noqa: RUF001
 

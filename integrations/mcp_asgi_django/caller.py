@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from contextvars import copy_context
 from functools import lru_cache, partial
 from http.cookies import SimpleCookie
-from typing import Any, TypeVar
+from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, _restore_context
 from django.conf import settings
@@ -20,8 +20,6 @@ from mcp_asgi import McpError, NotFound, ToolError
 from mcp_asgi.host import Caller, Handler, Job, Json, Passed, decorate, require_passed
 from mcp_asgi_django import orm, rest
 from mcp_asgi_django.users import load_by_key, set_user
-
-T = TypeVar("T")
 
 
 class DjangoCaller(Caller):
@@ -92,7 +90,7 @@ class DjangoCaller(Caller):
         # Django keeps the language, time zone and URLconf in locals that are tied to a thread.
         _restore_context(copy_context())
 
-    async def run_on_loop(self, work: Awaitable[T], request_thread: Executor) -> T:
+    async def run_on_loop[T](self, work: Awaitable[T], request_thread: Executor) -> T:
         # The async ORM must use the request's connection, and so its transaction.
         async with ThreadSensitiveContext(executor=request_thread):
             return await work
@@ -102,7 +100,7 @@ class DjangoCaller(Caller):
             await job.run(lambda: _guarded_view(guard)(self.request, **self.path_params))
         )
 
-    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+    def around[T](self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         atomic = atomic_aliases(handler.function, everywhere=handler.reruns)
         if self.hides_failures:
             atomic += [alias for alias in _in_middlewares_transaction() if alias not in atomic]
@@ -160,7 +158,7 @@ def _is_real(database: Mapping[str, Any]) -> bool:
     return bool(database["ENGINE"] != "django.db.backends.dummy")
 
 
-async def _atomically(aliases: list[str], work: Callable[[], Awaitable[T]]) -> T:
+async def _atomically[T](aliases: list[str], work: Callable[[], Awaitable[T]]) -> T:
     with ExitStack() as stack:
         for alias in aliases:
             stack.enter_context(transaction.atomic(alias))

@@ -18,7 +18,7 @@ class Record(models.Model):
     expires_at = models.FloatField()
     revision = models.IntegerField()
 
-    objects: ClassVar["models.Manager[Record]"] = models.Manager()
+    objects: ClassVar[models.Manager[Record]] = models.Manager()
 
     class Meta:
         default_permissions = ()

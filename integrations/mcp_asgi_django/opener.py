@@ -18,6 +18,7 @@ from django.db import connections, transaction
 from django.http import HttpResponse
 from django.urls import Resolver404, ResolverMatch, resolve, set_script_prefix, set_urlconf
 from django.utils.functional import SimpleLazyObject, cached_property
+lazy from django.contrib.auth.models import AnonymousUser
 
 from mcp_asgi.host import (
     Caller,
@@ -113,8 +114,6 @@ class _PrincipalRequest(WSGIRequest):
                 user = (self.opened.load_user or load_by_key)(user_id)
             user = self.opened.check_user(user)
         if user is None and apps.is_installed("django.contrib.auth"):
-            from django.contrib.auth.models import AnonymousUser
-
             return AnonymousUser()
         return user
 

@@ -4,6 +4,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+lazy from rest_framework.exceptions import APIException
+lazy from rest_framework.permissions import IsAuthenticated
+lazy from rest_framework.views import APIView
+
 from mcp_asgi_django.users import set_user
 
 # A method that marks each kind of class, and the view attribute that lists that kind.
@@ -29,8 +33,6 @@ def as_decorators(guards: Sequence[Any]) -> list[Any]:
 
 
 def _guard(classes: dict[str, list[Any]]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    from rest_framework.permissions import IsAuthenticated
-    from rest_framework.views import APIView
 
     # Alone, authentication classes would let anonymous callers through.
     if classes["authentication_classes"] and not classes["permission_classes"]:
@@ -52,7 +54,6 @@ def _guard(classes: dict[str, list[Any]]) -> Callable[[Callable[..., Any]], Call
 
 def _admit(view: Any, request: Any, authenticates: bool) -> None:
     """Run an APIView's checks without its content negotiation, which refuses event streams."""
-    from rest_framework.exceptions import APIException
 
     request._dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for it.
     user = getattr(request, "user", None)

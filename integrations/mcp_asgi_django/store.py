@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from django.apps import apps
 from django.db import Error, IntegrityError, connections, router, transaction
@@ -21,8 +21,6 @@ from mcp_asgi.host import (
     row_id,
     unavailable_on,
 )
-
-T = TypeVar("T")
 
 APP = "mcp_asgi_django"
 
@@ -131,10 +129,10 @@ class DjangoStore(Store):
         equal = {name: value for name, value in wanted.items() if value is not None}
         return self._rows(alias).filter(expires_at__gt=time.time(), **equal)
 
-    def _read(self, work: Callable[[str], T]) -> T:
+    def _read[T](self, work: Callable[[str], T]) -> T:
         return _run(work, router.db_for_write(self._model))
 
-    def _write(self, work: Callable[[str], T]) -> T:
+    def _write[T](self, work: Callable[[str], T]) -> T:
         """Inside the app's transaction, use another connection, which no rollback will undo."""
         alias = router.db_for_write(self._model)
         blocks = connections[alias].atomic_blocks
@@ -146,12 +144,12 @@ class DjangoStore(Store):
         connections[router.db_for_write(self._model)].close_if_unusable_or_obsolete()
 
 
-def _run(work: Callable[[str], T], alias: str) -> T:
+def _run[T](work: Callable[[str], T], alias: str) -> T:
     with unavailable_on(Error):
         return work(alias)
 
 
-def _run_and_close(work: Callable[[str], T], alias: str) -> T:
+def _run_and_close[T](work: Callable[[str], T], alias: str) -> T:
     try:
         return _run(work, alias)
     finally:

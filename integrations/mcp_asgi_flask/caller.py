@@ -11,6 +11,7 @@ from flask.sessions import SecureCookieSessionInterface
 from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
 from werkzeug.http import parse_cookie
+lazy from flask_login import current_user
 
 from mcp_asgi import McpError
 from mcp_asgi.host import Caller, Handler, Job, Passed, Unexpected, decorate, require_passed
@@ -40,8 +41,6 @@ class FlaskCaller(Caller):
             return loaded or claims.get(self.app.config["JWT_IDENTITY_CLAIM"])
         user = g.get("flask_httpauth_user") or g.get("user") or g.get("current_user")
         if user is None and hasattr(self.app, "login_manager"):
-            from flask_login import current_user
-
             return current_user._get_current_object()
         return user
 

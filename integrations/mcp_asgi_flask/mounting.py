@@ -160,7 +160,7 @@ class _Exchange(WsgiExchange):
             body = self._request.get_data()
         except RequestEntityTooLarge:
             raise TooLarge(limit) from None
-        except (ClientDisconnected, OSError):
+        except ClientDisconnected, OSError:
             raise Disconnected from None
         if not body and self._request.content_length is None:
             return await super().read(limit)  # Werkzeug reads no chunked body on some servers.

@@ -7,6 +7,8 @@ from flask import Flask, Request, Response, abort
 from werkzeug.local import LocalProxy
 from werkzeug.test import run_wsgi_app
 from werkzeug.utils import cached_property
+lazy from flask_jwt_extended import create_access_token, verify_jwt_in_request
+lazy from flask_jwt_extended.exceptions import UserLookupError
 
 from mcp_asgi import ConfigurationError
 from mcp_asgi.host import (
@@ -61,7 +63,7 @@ def _uses_jwt(app: Flask) -> bool:
     return "flask-jwt-extended" in app.extensions
 
 
-def opened_view(request: Request) -> "OpenedView | None":
+def opened_view(request: Request) -> OpenedView | None:
     """Return what serves an opened request, or None for one that came over the network."""
     return request.environ[_VIEW] if opened_request(request.environ) else None
 
@@ -120,8 +122,6 @@ class OpenedView:
         return self._opened.check_user(user)
 
     def _user_of_token(self) -> Any:
-        from flask_jwt_extended import verify_jwt_in_request
-        from flask_jwt_extended.exceptions import UserLookupError
 
         with suppress(UserLookupError):
             verify_jwt_in_request(locations=["headers"])
@@ -131,7 +131,6 @@ class OpenedView:
 
 def _add_access_token(app: Flask, request: Request, identity: str) -> None:
     """`jwt_required` looks at nothing but the request, so the request gets a real token."""
-    from flask_jwt_extended import create_access_token
 
     key = "HTTP_" + app.config["JWT_HEADER_NAME"].upper().replace("-", "_")
     value = f"{app.config['JWT_HEADER_TYPE']} {create_access_token(identity)}"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from flask import Flask
+lazy from sqlalchemy import event
 
 from mcp_asgi.host import OrmRefused, is_included_handler
 
@@ -12,7 +13,6 @@ from mcp_asgi.host import OrmRefused, is_included_handler
 def refuse_outside_requests(app: Flask) -> None:
     if (database := app.extensions.get("sqlalchemy")) is None:
         return
-    from sqlalchemy import event
 
     for engine in database.engines.values():
         if not event.contains(engine, "engine_connect", _on_connect):

@@ -26,13 +26,13 @@ class Dependencies:
         self._cache: dict[Any, Any] = {}
 
     @classmethod
-    def before_route(cls, request: Request) -> "Dependencies":
+    def before_route(cls, request: Request) -> Dependencies:
         """For what runs before FastAPI has made the response that dependencies add headers to."""
         response = Response()
         del response.headers["content-length"]
         return cls(request, response, BackgroundTasks())
 
-    def take_over(self, earlier: "Dependencies") -> None:
+    def take_over(self, earlier: Dependencies) -> None:
         """Share what was solved before the route."""
         self.stack, self._cache = earlier.stack, earlier._cache
         self.tasks.tasks += earlier.tasks.tasks

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, BackgroundTasks, Request, Response, params, routing
 from fastapi.exceptions import RequestValidationError
@@ -33,8 +33,6 @@ from mcp_asgi_starlette.dependencies import Closing, Dependencies, declare, guar
 from mcp_asgi_starlette.exchange import exchange_of, guarded_response, guarded_view, serve_route
 from mcp_asgi_starlette.opener import StarletteOpener, log_in, run_view
 from mcp_asgi_starlette.wrapper import install
-
-T = TypeVar("T")
 
 
 def add_routes(router: Any, endpoint: Endpoint) -> None:
@@ -197,10 +195,12 @@ class FastApiCaller(StarletteCaller):
             await self._dependencies.solve(_handler_route(handler)) if handler.dependencies else {}
         )
 
-    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+    def around[T](self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         return self._with_dependencies(handler, work) if handler.dependencies else work({})
 
-    async def _with_dependencies(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> T:
+    async def _with_dependencies[T](
+        self, handler: Handler, work: Callable[[Json], Awaitable[T]]
+    ) -> T:
         route = _handler_route(handler)
         self.holds_events = self.holds_events or route.dependant.response_param_name is not None
         with suppress(Unfinished):

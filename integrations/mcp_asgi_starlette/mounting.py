@@ -34,6 +34,7 @@ from mcp_asgi_starlette.exchange import (
 )
 from mcp_asgi_starlette.opener import StarletteOpener, log_in, run_view
 from mcp_asgi_starlette.wrapper import install
+lazy from mcp_asgi_starlette import fastapi
 
 
 def mount(
@@ -57,8 +58,6 @@ def mount(
     if isinstance(app, Starlette):
         endpoint.server.new_opener = partial(StarletteOpener, app)
     if hasattr(router, "add_api_route"):
-        from mcp_asgi_starlette import fastapi
-
         if app is router:
             fastapi.install_at_startup(cast(Any, router), endpoint)
         fastapi.add_routes(router, endpoint)

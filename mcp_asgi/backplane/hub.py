@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mcp_asgi.backplane.base import PAGE, Backplane, BackplaneError, Post, Record
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.threads import Daemon, at_fork
 from mcp_asgi.runtime.waiting import Signal, blocking
+lazy from mcp_asgi.backplane.sqlite import SqliteBackplane, default_path
 
 logger = get_logger()
 
@@ -26,7 +27,6 @@ _BATCH_ENTRIES = 1000
 
 BROADCAST = "changes"  # The log that every listening client follows.
 
-T = TypeVar("T")
 Entries = list[tuple[str, bytes]]
 # The broadcast's last page: the cursor before it, its entries, and the end of the log.
 _UNREAD: tuple[str | None, Entries, str | None] = (None, [], None)
@@ -35,8 +35,6 @@ _UNREAD: tuple[str | None, Entries, str | None] = (None, [], None)
 def open_backplane(url: str | None, name: str, project: str) -> Backplane:
     """Choose a backplane. Nothing is created, and nothing connects, until it is used."""
     if url is None or url.startswith("sqlite:///"):
-        from mcp_asgi.backplane.sqlite import SqliteBackplane, default_path
-
         path = url and Path(url.removeprefix("sqlite:///")).absolute()
         return SqliteBackplane(path or default_path(f"{project}\0{name}"))
     if url.startswith(("redis://", "rediss://", "unix://")):
@@ -122,7 +120,7 @@ class Hub:
     async def take(self, key: str, field: str) -> bytes | None:
         return await blocking(self.use, self.backplane.take, key, field)
 
-    def use(self, operation: Callable[..., T], *args: Any) -> T:
+    def use[T](self, operation: Callable[..., T], *args: Any) -> T:
         """Call the backplane, which may then need its listener: for its cache, or to recover."""
         try:
             return operation(*args)
@@ -242,7 +240,7 @@ class Hub:
         inbox.news |= len(page) == PAGE
         return own + page
 
-    async def _fetch(self, operation: Callable[..., T], *args: Any) -> T:
+    async def _fetch[T](self, operation: Callable[..., T], *args: Any) -> T:
         if self.backplane.lag:
             return await blocking(self.use, operation, *args)
         return operation(*args)

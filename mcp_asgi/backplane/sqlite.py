@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mcp_asgi.backplane.base import FORMAT, PAGE, START, Backplane, BackplaneError, Post, Record
 from mcp_asgi.backplane.sqlite_connection import SqliteConnection
@@ -26,8 +26,6 @@ _USED_BYTES = """SELECT (page_count - freelist_count) * page_size
 _SELECT_RECORD = "SELECT field, value FROM records WHERE key = ? AND expires > ?"
 _EVICT = """DELETE FROM {0} WHERE rowid IN (
     SELECT rowid FROM {0} ORDER BY expires LIMIT 1 + (SELECT count(*) FROM {0}) / 8)"""
-
-T = TypeVar("T")
 
 
 def default_path(project: str) -> Path:
@@ -72,7 +70,7 @@ class SqliteBackplane(Backplane):
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from error
 
-    def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+    def _write[T](self, change: Callable[[sqlite3.Connection], T]) -> T:
         """Make a change once, even if the files are rebuilt while it is being committed."""
         committed: tuple[T, int] | None = None
 
@@ -98,7 +96,7 @@ class SqliteBackplane(Backplane):
             _drop_expired(connection)
             connection.executescript("PRAGMA incremental_vacuum")
 
-    def _commit(
+    def _commit[T](
         self, connection: sqlite3.Connection, change: Callable[[sqlite3.Connection], T]
     ) -> tuple[T, int]:
         """Return the change's result, and the id of the last entry that it added."""

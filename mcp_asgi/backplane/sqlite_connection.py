@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mcp_asgi.backplane import sqlite_files as files
 from mcp_asgi.backplane.folder_lock import lock_folder
@@ -16,8 +16,6 @@ from mcp_asgi.runtime.threads import at_fork
 _CHECK_SECONDS = 0.1
 _TOUCH_SECONDS = 3600
 _RETRIES = 3  # Whoever removes the three files does so one at a time.
-
-T = TypeVar("T")
 
 
 class SqliteConnection:
@@ -48,7 +46,7 @@ class SqliteConnection:
                         raise
                     retries -= 1
 
-    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def write[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Call `work`, and again with a new connection if it fails because of damage."""
         with self._lock:
             retries = _RETRIES

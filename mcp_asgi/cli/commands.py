@@ -7,12 +7,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+lazy import uvicorn
 
 from mcp_asgi.cli import targets
 from mcp_asgi.http.asgi import asgi_app
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.stdio.pipes import serve_stdio, take_over
 from mcp_asgi.terminal.commands import require_extra
+lazy from mcp_asgi import gateway
+lazy from mcp_asgi.cli import display
+lazy from mcp_asgi.cli.check import examine
+lazy from mcp_asgi.cli.connections import connect
+lazy from mcp_asgi.cli.entries import entry
+lazy from mcp_asgi.terminal.client import call_tool, list_items
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
@@ -76,7 +83,6 @@ def stdio(target: str) -> None:
 @click.option("--allow-origin", "origins", multiple=True, help="Let pages on this origin call.")
 def serve(target: str, host: str, port: int, path: str, origins: tuple[str, ...]) -> None:
     """Serve TARGET over HTTP, with no login."""
-    import uvicorn
 
     app = asgi_app(targets.load(target), path, auth=None, allowed_origins=origins)
     if host not in _LOOPBACK:
@@ -92,7 +98,6 @@ def serve(target: str, host: str, port: int, path: str, origins: tuple[str, ...]
 @click.option("--config", type=click.Path(exists=True, dir_okay=False), help="An mcpServers file.")
 def bridge(url: str | None, headers: dict[str, str], config: str | None) -> None:
     """Be a local stdio server for a remote one, or for all those in a file."""
-    from mcp_asgi import gateway
 
     take_over()
     serve_stdio(gateway.bridge(url, headers=headers, config=config))
@@ -107,8 +112,6 @@ def bridge(url: str | None, headers: dict[str, str], config: str | None) -> None
 def list_(target: str, headers: dict[str, str], path: str | None, **options: Any) -> None:
     """Show the tools, resources and prompts of TARGET."""
     require_extra()
-    from mcp_asgi.cli.connections import connect
-    from mcp_asgi.terminal.client import list_items
 
     sys.exit(list_items(connect(target, headers, path), **options))
 
@@ -132,8 +135,6 @@ def call(
 ) -> None:
     """Call a TOOL with name=value or name=@file ARGUMENTS, or with one JSON object."""
     require_extra()
-    from mcp_asgi.cli.connections import connect
-    from mcp_asgi.terminal.client import call_tool
 
     sys.exit(call_tool(connect(target, headers, path), tool, arguments, **options))
 
@@ -147,7 +148,6 @@ def config(
     target: tuple[str, ...], headers: dict[str, str], name: str | None, bridged: bool
 ) -> None:
     """Print the mcpServers entry for TARGET, or for a command given after `--`."""
-    from mcp_asgi.cli.entries import entry
 
     found_name, found = entry(target, headers, bridged)
     _print_json({"mcpServers": {name or found_name: found}})
@@ -160,8 +160,6 @@ def config(
 @_json
 def check(url: str, headers: dict[str, str], timeout: float, as_json: bool) -> None:
     """Examine the deployment at URL, without calling any tool. Exit with 1 if it has a fault."""
-    from mcp_asgi.cli import display
-    from mcp_asgi.cli.check import examine
 
     findings = [each._asdict() for each in examine(targets.url(url), headers, timeout)]
     (_print_json if as_json else display.findings)(findings)

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.http.asgi_wrapper import AsgiApp
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
@@ -77,8 +78,8 @@ def load_any(target: str) -> Server | AsgiApp:
 
 def _is_asgi_app(found: Any) -> TypeGuard[AsgiApp]:
     try:
-        inspect.signature(found).bind("scope", "receive", "send")
-    except (TypeError, ValueError):
+        signature_of(found).bind("scope", "receive", "send")
+    except TypeError, ValueError:
         return False
     return not inspect.isclass(found)
 

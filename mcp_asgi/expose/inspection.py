@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcp_asgi.expose.openapi import FILE
+from mcp_asgi.handlers.introspection import global_of
 from mcp_asgi.protocol.jsonrpc import Json
 
 # Attributes of each framework's request.
@@ -35,7 +36,7 @@ def used_by(function: Any) -> dict[str, Any]:
     inner = inspect.unwrap(function)
     if not hasattr(inner, "__code__"):
         return {}
-    return {name: inner.__globals__.get(name) for name in inner.__code__.co_names}
+    return {name: global_of(inner, name) for name in inner.__code__.co_names}
 
 
 def has_base(value: Any, package: str, *names: str) -> bool:

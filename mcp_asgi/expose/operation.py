@@ -37,7 +37,7 @@ class Segment:
     to_text: Callable[[Any], str] = str  # For a value that a mount's converter has made.
 
     @classmethod
-    def of(cls, converter: object, to_text: Callable[[Any], str] = str) -> "Segment":
+    def of(cls, converter: object, to_text: Callable[[Any], str] = str) -> Segment:
         kind = type(converter).__name__.lower()
         known = (
             schema for name, schema in _CONVERTERS.items() if re.match(f"{name}(eger)?c", kind)

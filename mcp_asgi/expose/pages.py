@@ -46,7 +46,7 @@ class Page(HTMLParser):
         self.close()
 
     @classmethod
-    def of(cls, response: ViewResponse) -> "Page":
+    def of(cls, response: ViewResponse) -> Page:
         is_page = response.status == 200 and response.media_type == "text/html"
         return cls(decoded(response, bytes(response.body)) or "" if is_page else "")
 
@@ -134,5 +134,5 @@ def decoded(response: ViewResponse, body: bytes) -> str | None:
         text = body.decode(charset[1] if charset else "utf-8")
         text.encode()  # Some codecs let half a character through, which JSON cannot hold.
         return text
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         return None

@@ -49,7 +49,7 @@ class Results:
     def is_success(self, sub: SubRequest) -> bool:
         try:
             require_success(sub, self._fields, self._success_redirect)
-        except (McpError, ViewFailed):
+        except McpError, ViewFailed:
             return False
         return True
 

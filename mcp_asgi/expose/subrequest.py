@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from mcp_asgi.expose import rows
@@ -18,7 +18,6 @@ from mcp_asgi.runtime.loggers import get_logger
 
 logger = get_logger()
 
-T = TypeVar("T")
 
 _MAX_ERROR = 2**16
 # Headers about the MCP request itself. The others say who is calling, and the view gets them.
@@ -111,7 +110,7 @@ class SubRequest:
     next_call: Callable[[], str] = str  # A sentence on how to follow its redirect, if one can.
     _confirmed: object = None
 
-    def caller(self, kind: type[T]) -> T:
+    def caller[T](self, kind: type[T]) -> T:
         if isinstance(self.call.caller, kind):
             return self.call.caller
         raise ToolError("This tool is a view, which runs only where its app serves the request.")

@@ -110,7 +110,7 @@ class ViewTool(Item):
         self._fixed, self._accepted = fixed, self._inputs.accepted(schema)
         return schema
 
-    def at(self, names: frozenset[str]) -> "ViewTool":
+    def at(self, names: frozenset[str]) -> ViewTool:
         """The mount's path parameters, such as a tenant, fill the arguments that stand for them."""
         pairs = [*_counterparts(self.operation.path, self._site), *((n, n) for n in names)]
         tool = copy.copy(self)

@@ -24,6 +24,7 @@ from starlette.requests import Request
 
 from mcp_asgi.gateway.target import ClientProfile, Era, Headers, Opener, Target, header_names
 from mcp_asgi.handlers import foreign
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.protocol.errors import InsufficientScope, Refusal
 from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import spawn
@@ -107,7 +108,8 @@ class EmbeddedTarget(Target):
         elif foreign.is_instance(self._server, _FASTMCP):
             with suppress(Exception):  # The call itself will report it.
                 found = await self._server.get_tool(tool)
-        returns = getattr(getattr(found, "fn", None), "__annotations__", {}).get("return")
+        function = getattr(found, "fn", None)
+        returns = function and signature_of(function).return_annotation
         return "InputRequiredResult" in str(returns)
 
     @asynccontextmanager

@@ -99,7 +99,7 @@ class UpstreamItem(Item):
             raise
         raise Unanswered
 
-    async def _resume(self, call: Call, kept: Json, answers: Json) -> AsyncGenerator[Event, None]:
+    async def _resume(self, call: Call, kept: Json, answers: Json) -> AsyncGenerator[Event]:
         await self._request.authenticate()
         events = relay.resume(call.server.hub, kept["ticket"], kept[relay.ROUND], answers)
         async with aclosing(events):
@@ -121,7 +121,7 @@ def _check_depth(params: Json) -> None:
         raise ToolError("The request is nested too deeply to be passed on.") from None
 
 
-async def _last_event(events: AsyncGenerator[Event, None], context: Context) -> Event:
+async def _last_event(events: AsyncGenerator[Event], context: Context) -> Event:
     """Pass progress and logs on to the client, and return the event that ends the round."""
     async with aclosing(events):
         async for kind, data in events:

@@ -23,10 +23,10 @@ logger = get_logger()
 MAX_OPEN_CALLS = 1000
 _STOP_SECONDS = 8
 # By process id, because a forked child must leave its parent's sessions alone.
-_pools: dict[int, dict[UpstreamSettings, "SessionPool"]] = {}
+_pools: dict[int, dict[UpstreamSettings, SessionPool]] = {}
 
 
-def pool_of(settings: UpstreamSettings) -> "SessionPool":
+def pool_of(settings: UpstreamSettings) -> SessionPool:
     pools = _pools.setdefault(os.getpid(), {})
     return pools.get(settings) or pools.setdefault(settings, SessionPool(settings))
 

@@ -187,7 +187,7 @@ def send_answers(hub: Hub, ticket: str, round: int, answers: Json | None) -> Non
     hub.post(_answers_log(ticket), _encode((round, answers)), 2 * timers.patience)
 
 
-async def resume(hub: Hub, ticket: str, round: int, answers: Json) -> AsyncGenerator[Event, None]:
+async def resume(hub: Hub, ticket: str, round: int, answers: Json) -> AsyncGenerator[Event]:
     """Answer a call that waits, and yield the events of its next round."""
     send_answers(hub, ticket, round, answers)
     ref, ended = _call_ref(ticket, round), False

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from mcp.shared.dispatcher import CallOptions
@@ -20,8 +20,6 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import STATELESS
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import soon, spawn
-
-T = TypeVar("T")
 
 _ALL_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 _request_and_user: ContextVar[tuple[Any, Any]] = ContextVar("mcp_asgi.gateway.request_and_user")
@@ -94,7 +92,7 @@ class UpstreamRequest:
     async def authenticate(self) -> None:
         await _in_background(self.settings.target.authenticate(self._profile.headers))
 
-    def use(self, work: Callable[[UpstreamSession], Awaitable[T]]) -> "asyncio.Future[T]":
+    def use[T](self, work: Callable[[UpstreamSession], Awaitable[T]]) -> asyncio.Future[T]:
         """Pass the upstream's own guards, and then run `work` with the caller's session."""
 
         async def with_session() -> T:
@@ -106,7 +104,7 @@ class UpstreamRequest:
 
         return _in_background(with_session())
 
-    async def relay(self, params: Json, options: CallOptions) -> AsyncGenerator[Event, None]:
+    async def relay(self, params: Json, options: CallOptions) -> AsyncGenerator[Event]:
         """Begin the call, and yield the events of its first round."""
         loop, events = asyncio.get_running_loop(), asyncio.Queue[Event | None]()
         call, target = self.call, self.settings.target
@@ -134,7 +132,7 @@ class UpstreamRequest:
                 task.cancel()
 
 
-def _in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
+def _in_background[T](work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
     """The SDK's objects are tied to one loop, and only the background loop outlasts requests."""
     loop = background_loop()
     if asyncio.get_running_loop() is loop:

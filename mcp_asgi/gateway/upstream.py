@@ -1,7 +1,6 @@
 """An upstream as a source of the catalog: its options, and how its items are found."""
 
 import asyncio
-import inspect
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from mcp_asgi.gateway.settings import UpstreamSettings
 from mcp_asgi.gateway.target import Target
 from mcp_asgi.gateway.url import UrlTarget
 from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.items import Kind, Options
 from mcp_asgi.protocol.errors import ConfigurationError, quoted
 from mcp_asgi.protocol.jsonrpc import Json
@@ -45,7 +45,7 @@ def include(
     prefix: str,
     options: Options,
     **keywords: Unpack[UpstreamOptions],
-) -> "Upstream":
+) -> Upstream:
     """Implement `Server.include` for all but our own `Server`. Nothing starts before first use."""
     name = prefix.rstrip("_-.")
     try:
@@ -56,7 +56,7 @@ def include(
     return upstream
 
 
-def make_upstream(other: Includable, prefix: str, options: Options, **keywords: Any) -> "Upstream":
+def make_upstream(other: Includable, prefix: str, options: Options, **keywords: Any) -> Upstream:
     """Raise ValueError for a mistake in the arguments."""
     if not re.fullmatch(r"[A-Za-z0-9_.-]*", prefix):
         raise ValueError("a prefix has only letters, digits, _ - and .")
@@ -81,7 +81,7 @@ def _target_class(other: object) -> Callable[..., Target]:
 
 
 def _keywords(function: Callable[..., Any]) -> set[str]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     return {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
 
 

@@ -9,10 +9,9 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
-from pydantic import TypeAdapter
 from mcp_asgi.handlers import binary, foreign, schemas
 from mcp_asgi.handlers.repair import InvalidArguments, Problems, repaired
 from mcp_asgi.protocol.jsonrpc import Json

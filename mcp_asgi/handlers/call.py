@@ -24,7 +24,7 @@ class Call(CallInfo, kw_only=True):
     headers: Headers | None = None  # Set if they must repeat parts of the body.
     session: str = ""  # The key of an older client's session.
     emit: Callable[[bytes, bool], None] | None = None  # Takes (message, is_progress).
-    tick: Callable[["Call"], None] | None = None  # The watchdog calls it while the call runs.
+    tick: Callable[[Call], None] | None = None  # The watchdog calls it while the call runs.
 
     started: float = field(default_factory=time.monotonic)
     timeout: float | None = None

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -24,7 +24,6 @@ from mcp_asgi.protocol.errors import (
 from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import AsyncBridge, Job
 
-T = TypeVar("T")
 # Writes a call's response to its log or connection, or the given error in its place.
 Delivery = Callable[[McpError | None], Awaitable[None]]
 
@@ -129,7 +128,7 @@ class Caller(AsyncBridge):
         """Return if the guard lets this caller through. Else raise."""
         raise Refusal(403, "This needs a logged-in user, and this connection has none.")
 
-    def around(self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
+    def around[T](self, handler: Handler, work: Callable[[Json], Awaitable[T]]) -> Awaitable[T]:
         """Run one handler as the host would run a view. `work` takes injected dependencies."""
         if handler.dependencies:
             raise _needs_fastapi(handler)
@@ -330,7 +329,7 @@ def readable(detail: object) -> str:
         text = detail[:20_000].decode(errors="replace")
         try:
             detail = msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             detail = text
     if isinstance(detail, Mapping) and len(detail) == 1:
         [(key, value)] = detail.items()

@@ -3,12 +3,11 @@
 import copy
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, cast, overload
+from typing import Any, cast, overload
 
 import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
-from typing import TypeVar
 
 from mcp_asgi.handlers import output
 from mcp_asgi.handlers.call import Call
@@ -22,14 +21,11 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.protocol.versions import LOG_LEVELS
 from mcp_asgi.runtime.job import Stopped
 
-T = TypeVar("T")
-User = TypeVar("User", default=Any)
-
 PROGRESS_BURST, PROGRESS_PER_SECOND = 1000, 100
 _ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 
 
-class Context(Generic[User]):
+class Context[User = Any]:
     """Annotate a handler's parameter with this type to get one. `Context[User]` types its `user`.
 
     Its methods are plain, and the same in `def` and `async def` handlers. Once the call is
@@ -160,7 +156,7 @@ class Context(Generic[User]):
         self.log(message, "error", logger_name)
 
     @overload
-    def elicit(self, message: str, form: type[T], **options: Any) -> T: ...
+    def elicit[T](self, message: str, form: type[T], **options: Any) -> T: ...
     @overload
     def elicit(self, message: str, form: Any = None, **options: Any) -> Any: ...
     def elicit(self, message: str, form: Any = None, **options: Any) -> Any:

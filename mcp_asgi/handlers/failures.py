@@ -64,7 +64,7 @@ class Failure(Struct):
     error: McpError | None = None  # What the client is told.
 
     @classmethod
-    def of(cls, problem: BaseException, error: McpError) -> "Failure":
+    def of(cls, problem: BaseException, error: McpError) -> Failure:
         exception = problem if isinstance(problem, Exception) else error
         if isinstance(error, Unexpected):
             return cls(exception, 500, not isinstance(problem, AlreadyReported), error=error)

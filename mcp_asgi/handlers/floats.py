@@ -63,5 +63,5 @@ def may_hold_nan(value: Any) -> bool:
     """Rule it out for plain data, in a fraction of the time that the exact test takes."""
     try:
         return _PACKED.search(msgspec.msgpack.encode(value)) is not None
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return True

@@ -105,7 +105,7 @@ class Item(ABC):
         item._encode()
         return item
 
-    def at(self, names: frozenset[str]) -> "Item":
+    def at(self, names: frozenset[str]) -> Item:
         """Return the item as a mount with these path parameters offers it."""
         return self
 

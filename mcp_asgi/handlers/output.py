@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any
 
 from msgspec import Raw
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, SchemaSerializer, core_schema, to_json
 
-from pydantic import TypeAdapter
 from mcp_asgi.handlers import binary, floats, foreign, schemas, values
 from mcp_asgi.protocol.content import Text
 from mcp_asgi.protocol.jsonrpc import Json
@@ -50,7 +49,7 @@ class ReturnType:
             value = list(value)  # The second attempt below would find an iterator used up.
         try:
             return self._dump(value)
-        except (ValidationError, PydanticSerializationError):
+        except ValidationError, PydanticSerializationError:
             return self._dump(values.plain(value))
 
     def _dump(self, value: Any) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from mcp_asgi.handlers.introspection import global_of
 from mcp_asgi.protocol import content
 from mcp_asgi.protocol.content import Contents, Message, ToolResult
 
@@ -107,7 +108,7 @@ def check_body(function: Any, contexts: Collection[str]) -> None:
         return
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, SyntaxError):  # It has no source file, or is a lambda in a longer statement.
+    except OSError, SyntaxError:  # It has no source file, or is a lambda in a longer statement.
         return
     for node in ast.walk(tree):
         match node:
@@ -118,7 +119,7 @@ def check_body(function: Any, contexts: Collection[str]) -> None:
             ):
                 raise ValueError(f"{ctx}.{name}() is not awaited. {_NOT_AWAITED[name]}")
             case ast.Call(ast.Name(name), _, keywords) if name in _CONSTRUCTORS:
-                _check_keywords(function.__globals__.get(name), [each.arg for each in keywords])
+                _check_keywords(global_of(function, name), [each.arg for each in keywords])
 
 
 def _check_keywords(cls: Any, keywords: list[str | None]) -> None:

@@ -1,7 +1,6 @@
 """What a handler can ask the client: a form, a visit to a URL, a model's reply, its roots."""
 
 import copy
-import inspect
 import operator
 import string
 import typing
@@ -19,6 +18,7 @@ from pydantic import BaseModel, Field
 from pydantic.alias_generators import to_camel
 
 from mcp_asgi.handlers.arguments import Arguments
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.repair import InvalidArguments
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.content import EmbeddedResource, Message, block
@@ -64,7 +64,7 @@ class Lookup:
         self.unasked = unasked  # What the handler gets if there is no need to ask.
         self.names: list[str] = []
         known = dict.fromkeys([*given, "request", "ctx"])
-        for name, parameter in inspect.signature(function).parameters.items():
+        for name, parameter in signature_of(function).parameters.items():
             if parameter.kind is Parameter.VAR_KEYWORD:
                 self.names += given
             elif name in known:
@@ -80,7 +80,7 @@ class Question(ABC):
     method: str
     key: str | None = None
     upfront = False
-    lookup: "Lookup | None" = None  # Set if a function writes its message.
+    lookup: Lookup | None = None  # Set if a function writes its message.
 
     @abstractmethod
     def params(self, version: str) -> Json: ...

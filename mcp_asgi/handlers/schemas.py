@@ -1,16 +1,17 @@
 """JSON Schemas as clients want them: no generated titles, and `$ref` only for recursion."""
 
-import dataclasses
 import enum
 import re
-import sys
 import typing
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
+lazy import jsonschema  # Slow to import, and only raw schemas need it.
+lazy import referencing
+lazy import referencing.exceptions
+lazy from referencing.jsonschema import DRAFT202012
 
 from mcp_asgi.protocol.jsonrpc import Json
 
@@ -178,10 +179,6 @@ def mirrored_headers(schema: Json) -> dict[str, tuple[str, ...]]:
 
 def checker(schema: Json) -> Callable[[Any], list[tuple[tuple[Any, ...], str]]]:
     """Compile a raw JSON Schema into a function from a value to its (path, problem) pairs."""
-    import jsonschema  # Slow to import, and only raw schemas need it.
-    import referencing
-    import referencing.exceptions
-    from referencing.jsonschema import DRAFT202012
 
     default: Any = None if "$schema" in schema else jsonschema.Draft202012Validator
     dialect = jsonschema.validators.validator_for(schema, default)

@@ -4,17 +4,19 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
+lazy import docstring_parser
 
 from mcp_asgi.handlers import foreign, porting
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.handler import Handler
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.questions import Question
 from mcp_asgi.protocol.jsonrpc import Json
 
@@ -25,7 +27,7 @@ _EMPTY = Parameter.empty
 class Signature(Handler):
     """Raises ValueError, with the fix, for a function that cannot be a handler."""
 
-    def __init__(self, function: Callable[..., Any], namespace: Json) -> None:
+    def __init__(self, function: Callable[..., Any], namespace: Mapping[str, Any]) -> None:
         inner = innermost(function)
         if any(test(inner) for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction)):
             raise ValueError("it is a generator. Return a value, and report with ctx.progress()")
@@ -82,8 +84,8 @@ class Signature(Handler):
             return typing.get_type_hints(holder, self._globals, self._locals, True)["it"]
         except NameError as error:
             raise ValueError(
-                f"its annotation {annotation!r} cannot be resolved ({error}). "
-                "Import the name at run time, not only under TYPE_CHECKING"
+                f"one of its annotations cannot be resolved ({error}). Define the name above the "
+                "function, or import it at run time and not only under TYPE_CHECKING"
             ) from None
 
     def _classify(self, parameter: Parameter) -> None:
@@ -108,7 +110,7 @@ class Signature(Handler):
         try:
             return self._resolve(annotation) is Any
         except ValueError:
-            return str(annotation).endswith("Request")
+            return str(getattr(annotation, "__forward_arg__", annotation)).endswith("Request")
 
     def _classify_typed(self, parameter: Parameter) -> None:
         name, annotation = parameter.name, parameter.annotation
@@ -143,7 +145,7 @@ class Signature(Handler):
 
     def _check_wrapper(self) -> None:
         if inspect.isfunction(self.function) and not self.request_first:
-            outer = inspect.signature(self.function, follow_wrapped=False).parameters
+            outer = signature_of(self.function, follow_wrapped=False).parameters
             if "request" in outer and "request" not in self.requests:
                 raise ValueError("its decorator needs the request. Make `request` come first")
 
@@ -155,14 +157,14 @@ def _open_signature(function: Callable[..., Any]) -> tuple[inspect.Signature, se
     """
     bound = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
     if not isinstance(bound, partial):
-        return inspect.signature(function), set()
+        return signature_of(function), set()
     inner, fixed = _open_signature(bound.func)
 
     def stand_in() -> None: ...
 
     stand_in.__signature__ = inner  # type: ignore[attr-defined]
     keywords = {name: None for name in bound.keywords if name not in fixed}
-    outer = inspect.signature(partial(stand_in, *bound.args, **keywords))
+    outer = signature_of(partial(stand_in, *bound.args, **keywords))
     left = {name: each for name, each in outer.parameters.items() if name not in keywords}
     fixed |= {*inner.parameters, *keywords} - left.keys()
     return outer.replace(parameters=list(left.values())), fixed
@@ -185,7 +187,6 @@ def _read_docstring(text: str) -> tuple[str | None, dict[str, str]]:
     """Split a Google, NumPy or Sphinx docstring into its prose and its parameters."""
     if not _SECTION.search(text):
         return text or None, {}
-    import docstring_parser
 
     parsed = docstring_parser.parse(text)
     described = {

@@ -58,7 +58,7 @@ class Replaced(McpError):
 class Wrapper(ABC):
     """One request's connection to its client, outside all of the host's middleware."""
 
-    exchange: "Exchange | None" = None  # Set once the request has reached an endpoint.
+    exchange: Exchange | None = None  # Set once the request has reached an endpoint.
 
     @abstractmethod
     def can_acknowledge(self) -> bool:

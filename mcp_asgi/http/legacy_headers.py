@@ -33,5 +33,5 @@ def check_batch(server: ServerState, headers: Headers, messages: list[RpcMessage
 def _arguments(message: RpcMessage) -> object:
     try:
         return msgspec.json.decode(message.params.arguments)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         return None  # No header agrees with this.

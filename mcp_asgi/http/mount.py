@@ -23,6 +23,7 @@ from mcp_asgi.protocol.versions import OLDEST, STATELESS, VERSIONS
 from mcp_asgi.server.routes import HttpRequest, Route
 from mcp_asgi.server.server import AnyServer, as_server, state_of
 from mcp_asgi.server.streams import StandingStream
+lazy from mcp_asgi.http.ratelimit import RateLimit  # Slow to import.
 
 
 class MountOptions(TypedDict, total=False):
@@ -102,8 +103,6 @@ class Mount:
         self._lifetime = options.get("stream_lifetime", 900)
         self._rate_limit = None
         if "rate_limit" in options:
-            from mcp_asgi.http.ratelimit import RateLimit  # Slow to import.
-
             self._rate_limit = RateLimit(options["rate_limit"], self.server, self.path)
 
     def _set_up_pages(self, options: MountOptions) -> Pages | None:

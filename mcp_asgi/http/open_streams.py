@@ -88,7 +88,7 @@ class _Streams:
     def release(self, stream: StandingStream) -> None:
         self._forget(weakref.ref(stream))
 
-    def _forget(self, reference: "weakref.ref[StandingStream]") -> None:
+    def _forget(self, reference: weakref.ref[StandingStream]) -> None:
         self._open.discard(reference)
         self._on_threads.discard(reference)
 
@@ -97,7 +97,7 @@ class _Streams:
             self._warned = time.monotonic()
             logger.warning("Refused a stream: %s", reason)
 
-    async def run(self, stream: StandingStream, chunks: AsyncGenerator[bytes, None]) -> Chunks:
+    async def run(self, stream: StandingStream, chunks: AsyncGenerator[bytes]) -> Chunks:
         shutdown.listen()
         if not waits_block.get() and not stream.supervised:
             stream.writer = asyncio.current_task()

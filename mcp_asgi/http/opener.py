@@ -11,7 +11,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context
-from typing import Any, Generic, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from mcp_asgi.handlers.caller import Caller, is_active, readable
@@ -28,7 +28,6 @@ from mcp_asgi.runtime.pools import pool
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import in_thread, run_blocking
 
-T = TypeVar("T")
 # Takes a principal's `user_id`, and returns that user or None.
 UserLoader = Callable[[str], object]
 
@@ -59,7 +58,7 @@ class RequestOpener(ABC):
                 "Pass load_user=, a function from a user's id to the user."
             )
 
-    async def run(
+    async def run[T](
         self,
         principal: Principal,
         work: Callable[[Caller], Awaitable[T]],
@@ -76,7 +75,7 @@ class RequestOpener(ABC):
         await self.send(opened)
         return opened.result
 
-    def run_from_thread(
+    def run_from_thread[T](
         self,
         principal: Principal,
         work: Callable[[Caller], Awaitable[T]],
@@ -88,13 +87,13 @@ class RequestOpener(ABC):
         self._send_from_thread(opened)
         return opened.result
 
-    def _open(
+    def _open[T](
         self, principal: Principal, work: Callable[[Caller], Awaitable[T]], transaction: bool
-    ) -> "OpenedRequest[T]":
+    ) -> OpenedRequest[T]:
         self.check(principal)
         return OpenedRequest(principal, work, transaction, self.load_user, self.act_as)
 
-    def _send_from_thread(self, opened: "OpenedRequest[Any]") -> None:
+    def _send_from_thread(self, opened: OpenedRequest[Any]) -> None:
         asyncio.run_coroutine_threadsafe(self.send(opened), self.loop()).result()
 
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -103,24 +102,24 @@ class RequestOpener(ABC):
         return loop if loop is not None and loop.is_running() else background_loop()
 
     @abstractmethod
-    async def send(self, opened: "OpenedRequest[Any]") -> None:
+    async def send(self, opened: OpenedRequest[Any]) -> None:
         """Pass the request through the app. Its view calls `run_work`. End with `conclude`."""
 
 
 class WsgiOpener(RequestOpener):
     """Gives each request a thread and empty context variables, as a WSGI server would."""
 
-    async def send(self, opened: "OpenedRequest[Any]") -> None:
+    async def send(self, opened: OpenedRequest[Any]) -> None:
         threads = pool("request", HANDLER_THREADS)
         await in_thread(threads, lambda: Context().run(self._send_on_thread, opened))
 
-    def _send_from_thread(self, opened: "OpenedRequest[Any]") -> None:
+    def _send_from_thread(self, opened: OpenedRequest[Any]) -> None:
         # The calling thread may be inside a request of its own, as with an eager job queue.
         pool("request", HANDLER_THREADS).submit(
             Context().run, self._send_on_thread, opened
         ).result()
 
-    def _send_on_thread(self, opened: "OpenedRequest[Any]") -> None:
+    def _send_on_thread(self, opened: OpenedRequest[Any]) -> None:
         outcome: HostResponse | Exception
         try:
             outcome = self.call_app(opened)
@@ -129,11 +128,11 @@ class WsgiOpener(RequestOpener):
         run_blocking(opened.conclude(outcome))
 
     @abstractmethod
-    def call_app(self, opened: "OpenedRequest[Any]") -> HostResponse:
+    def call_app(self, opened: OpenedRequest[Any]) -> HostResponse:
         """Pass the request through the app on this thread, and close the response."""
 
 
-class OpenedRequest(Generic[T]):
+class OpenedRequest[T]:
     """One request for a principal, on its way through the app."""
 
     result: T

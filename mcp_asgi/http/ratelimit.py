@@ -14,6 +14,7 @@ from mcp_asgi.protocol.errors import ConfigurationError, Refusal
 from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.runtime.waiting import blocking
 from mcp_asgi.server.state import ServerState
+lazy from mcp_asgi.backplane.redis import connection_pool
 
 logger = get_logger()
 
@@ -56,8 +57,6 @@ class RateLimit:
         self._down_until = 0.0
         url = server.backplane
         if url is not None and not url.startswith("sqlite:"):
-            from mcp_asgi.backplane.redis import connection_pool
-
             # A pool of its own, so that a flood of requests cannot starve the backplane.
             self._redis = RedisStorage(url, connection_pool(url, _TIMEOUT), wrap_exceptions=True)
 

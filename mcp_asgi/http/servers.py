@@ -101,5 +101,5 @@ def client_left(environ: Environ) -> bool:
         return bool(readable) and not connection.recv(1, socket.MSG_PEEK)
     except ConnectionError:
         return True
-    except (OSError, ValueError):  # TLS sockets cannot peek.
+    except OSError, ValueError:  # TLS sockets cannot peek.
         return False

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+lazy from multiprocessing import current_process
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -53,7 +54,6 @@ def _hypercorn_is_stopping() -> bool:
     """Its workers get no signal. Each is started with an event, which the main process sets."""
     if "hypercorn" not in sys.modules:
         return False
-    from multiprocessing import current_process
 
     event = getattr(current_process(), "_kwargs", {}).get("shutdown_event")
     return event is not None and bool(event.is_set())

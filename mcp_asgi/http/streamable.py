@@ -86,7 +86,7 @@ async def _listen(mount: Mount, exchange: Exchange, call: Call) -> Reply:
     return Reply(200, EVENTS, stream=streams.run(stream, _framed(subscription.messages(stream))))
 
 
-async def _framed(messages: AsyncGenerator[bytes, None]) -> Chunks:
+async def _framed(messages: AsyncGenerator[bytes]) -> Chunks:
     async with aclosing(messages):
         async for message in messages:
             yield message and frame(message)

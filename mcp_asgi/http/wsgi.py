@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.http import servers
@@ -17,9 +17,6 @@ from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError
 from mcp_asgi.protocol.replies import Reply
 from mcp_asgi.runtime.waiting import run_blocking
 from mcp_asgi.server.server import AnyServer
-
-E = TypeVar("E", bound=Exchange)
-R = TypeVar("R")
 
 
 @lru_cache(128)
@@ -116,7 +113,7 @@ def handle(endpoint: Endpoint, exchange: Exchange) -> Reply:
     return reply
 
 
-def guarded_reply(
+def guarded_reply[E: Exchange, R](
     endpoint: Endpoint, exchange: E, guarded: Callable[[], R], respond: Callable[[E, Reply], R]
 ) -> R | None:
     """Return what a host's guarded view answers, or the translation of a guard's refusal.

@@ -171,7 +171,7 @@ class CallLogReader:
         due = time.time() + timers.patience
         self.open[ref.id] = LogEntry(ref.id, ref.method, ref.count, b"", due)
 
-    async def follow(self, ref: CallRef) -> AsyncGenerator[bytes, None]:
+    async def follow(self, ref: CallRef) -> AsyncGenerator[bytes]:
         """Yield a call's messages as they come, up to its last. Raise CallLost if it falls silent.
 
         The call has `timers.patience` from now to be heard from, however old its entries are.
@@ -193,7 +193,7 @@ class CallLogReader:
         finally:
             self._hub.unwatch(self.log, signal)
 
-    async def read(self) -> AsyncGenerator[LogEntry, None]:
+    async def read(self) -> AsyncGenerator[LogEntry]:
         """Yield the new messages, and then a JSON-RPC error for each call that is overdue."""
         async for entry in self._new_messages():
             yield entry
@@ -206,7 +206,7 @@ class CallLogReader:
                 for last in self._ending(entry, error):
                     yield last
 
-    async def _new_messages(self) -> AsyncGenerator[LogEntry, None]:
+    async def _new_messages(self) -> AsyncGenerator[LogEntry]:
         while True:
             page = await self._hub.read(self.log, self._cursor)
             for self._cursor, data in page:

@@ -110,7 +110,7 @@ def read_id(id: str, owner: str) -> Session:
     handshake = Handshake(match["version"], int(match["bits"], 16), match["extensions"] or "")
     try:
         return Session(f"session/{id}", handshake.version, handshake.capabilities())
-    except (BadData, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except BadData, msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         raise UnknownSession from None  # The digest has no key, so a client can make up an id.
 
 

@@ -5,13 +5,11 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import jinja2
 
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 _OURS = Path(__file__).with_name("templates")
 
@@ -33,8 +31,7 @@ class Templates:
 
 
 @cache
-def _environment(folders: tuple[Path, ...]) -> "Environment":
-    import jinja2
+def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
 
     ours = jinja2.PrefixLoader({"default": jinja2.FileSystemLoader(_OURS)})
     environment = jinja2.Environment(

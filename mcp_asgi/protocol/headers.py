@@ -98,7 +98,7 @@ def _compare(name: str, sent: str | None, value: Any, encodable: bool = True) ->
     if encodable and text.startswith("=?base64?") and text.endswith("?="):
         try:
             text = base64.b64decode(text[9:-2], validate=True).decode()
-        except (binascii.Error, UnicodeDecodeError):
+        except binascii.Error, UnicodeDecodeError:
             raise _mismatch(f"{name} is not valid Base64 of UTF-8") from None
     if text != value and not _same_scalar(text, value):
         raise _mismatch(f"{name} is {quoted(text)}, but the body has {quoted(value)}")

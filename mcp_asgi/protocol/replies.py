@@ -15,7 +15,7 @@ EVENTS = {
     "Cache-Control": "no-store, no-transform",
 } | UNBUFFERED
 
-Chunks = AsyncGenerator[bytes, None]
+Chunks = AsyncGenerator[bytes]
 HeaderList = Sequence[tuple[str, str]]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
 from contextvars import Context
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -21,13 +21,10 @@ from mcp_asgi.runtime.pools import fulfil, pool
 from mcp_asgi.runtime.threads import background_loop
 from mcp_asgi.runtime.waiting import Signal, in_thread, soon, spawn, waits_block
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
 HANDLER_THREADS = 40
 
 
-def steppable(function: F) -> F:
+def steppable[F: Callable[..., Any]](function: F) -> F:
     """Mark one of the core's own coroutines, which needs no event loop on a WSGI thread."""
     function.is_steppable = True  # type: ignore[attr-defined]
     return function
@@ -64,7 +61,7 @@ class AsyncBridge:
     def adopt_context(self) -> None:
         """Adopt context variables that were set on another thread."""
 
-    async def run_on_loop(self, work: Awaitable[T], request_thread: Executor) -> T:
+    async def run_on_loop[T](self, work: Awaitable[T], request_thread: Executor) -> T:
         """Await `work` on the loop. What needs the request's thread can be submitted to it."""
         return await work
 
@@ -78,7 +75,7 @@ class Job(Struct, eq=False):
     caller: AsyncBridge
     cancelled: bool = False
     _task: asyncio.Task[Any] | None = None
-    _thread: "_RequestThread | None" = None
+    _thread: _RequestThread | None = None
 
     def cancel(self) -> None:
         """Ask the code to stop. Safe from any thread."""
@@ -105,7 +102,7 @@ class Job(Struct, eq=False):
             value = await in_thread(pool("guard", HANDLER_THREADS), lambda: function(*args))
         return await self.run_async(value) if isawaitable(value) else value
 
-    async def run_sync(self, work: Callable[[], T]) -> T:
+    async def run_sync[T](self, work: Callable[[], T]) -> T:
         if waits_block.get():
             return work()
         ended = Signal()
@@ -117,11 +114,11 @@ class Job(Struct, eq=False):
                 await self.caller.wait_for_handler_thread(ended)
             raise
 
-    def run_async(self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:
+    def run_async[T](self, work: Awaitable[T], context: Context | None = None) -> Awaitable[T]:
         """`context` is for work that needs a task of its own, as it does under WSGI."""
         return self._on_loop(work, context) if waits_block.get() else self._stoppable(work)
 
-    async def _stoppable(self, work: Awaitable[T]) -> T:
+    async def _stoppable[T](self, work: Awaitable[T]) -> T:
         task = self._task = asyncio.current_task()
         assert task is not None
         if self.cancelled:
@@ -137,7 +134,7 @@ class Job(Struct, eq=False):
             if self.cancelled:
                 task.uncancel()
 
-    async def _on_loop(self, work: Awaitable[T], context: Context | None = None) -> T:
+    async def _on_loop[T](self, work: Awaitable[T], context: Context | None = None) -> T:
         thread = _RequestThread()
         outcome: list[tuple[Any, BaseException | None]] = []
 
@@ -175,7 +172,7 @@ class _RequestThread(Executor):
         self.signal = Signal()
         self._pending: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         self._pending.append((future, lambda: fn(*args, **kwargs)))
         self.signal.set()

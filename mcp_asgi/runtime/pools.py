@@ -12,9 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _IDLE_SECONDS = 60
 
@@ -34,7 +32,7 @@ class ThreadPool(Executor):
             self._jobs.append(job)
             self._wake_one()
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         self.start(partial(fulfil, future, partial(fn, *args, **kwargs)))
         return future
@@ -83,7 +81,7 @@ class ThreadPool(Executor):
             return True
 
 
-def fulfil(future: Future[T], work: Callable[[], T]) -> None:
+def fulfil[T](future: Future[T], work: Callable[[], T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(work())

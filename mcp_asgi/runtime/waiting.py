@@ -6,17 +6,15 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from mcp_asgi.runtime.pools import ThreadPool, pool
 from mcp_asgi.runtime.threads import from_any_thread, gevent_active
 
-T = TypeVar("T")
-
 waits_block: ContextVar[bool] = ContextVar("mcp_asgi.waits_block", default=False)
 
 
-def run_blocking(work: Awaitable[T]) -> T:
+def run_blocking[T](work: Awaitable[T]) -> T:
     """Run a coroutine of the core to its end on this thread, where its waits block."""
     token = waits_block.set(True)
     try:
@@ -83,7 +81,9 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
-async def in_thread(threads: ThreadPool, work: Callable[[], T], ended: Signal | None = None) -> T:
+async def in_thread[T](
+    threads: ThreadPool, work: Callable[[], T], ended: Signal | None = None
+) -> T:
     """Like `run_in_executor` with the caller's context, in one trip through the loop less."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[T, BaseException | None]] = loop.create_future()
@@ -104,7 +104,7 @@ async def in_thread(threads: ThreadPool, work: Callable[[], T], ended: Signal | 
     return value
 
 
-async def blocking(function: Callable[..., T], *args: Any) -> T:
+async def blocking[T](function: Callable[..., T], *args: Any) -> T:
     """Do the library's own blocking I/O, in threads that busy handlers cannot use up."""
     if waits_block.get():
         return function(*args)
@@ -114,7 +114,7 @@ async def blocking(function: Callable[..., T], *args: Any) -> T:
 _tasks: set[asyncio.Task[Any]] = set()
 
 
-def spawn(coroutine: Coroutine[Any, Any, T], context: Context | None = None) -> asyncio.Task[T]:
+def spawn[T](coroutine: Coroutine[Any, Any, T], context: Context | None = None) -> asyncio.Task[T]:
     """Start a task, and hold it: a loop keeps only weak references."""
     task = asyncio.get_running_loop().create_task(coroutine, context=context)
     _tasks.add(task)

@@ -53,22 +53,22 @@ class Snapshot:
         self._pages: dict[tuple[Any, ...], Json] = {}
         self._at: dict[frozenset[str], Snapshot] = {}
 
-    def at(self, names: frozenset[str]) -> "Snapshot":
+    def at(self, names: frozenset[str]) -> Snapshot:
         """Return the snapshot of a mount with these path parameters."""
         if names not in self._at:
             self._at[names] = Snapshot(self.kind, (item.at(names) for item in self.items))
         return self._at[names]
 
     @cached_property
-    def listed(self) -> "Snapshot":
+    def listed(self) -> Snapshot:
         return Snapshot(self.kind, (item for item in self.items if item.is_listed))
 
     @cached_property
-    def unlisted(self) -> "Snapshot":
+    def unlisted(self) -> Snapshot:
         return Snapshot(self.kind, (item for item in self.items if not item.is_listed))
 
     @cached_property
-    def read_only(self) -> "Snapshot":
+    def read_only(self) -> Snapshot:
         return Snapshot(self.kind, filter(is_read_only, self.items))
 
     def page(self, cursor: str | None, size: int, refused: frozenset[int] = frozenset()) -> Json:

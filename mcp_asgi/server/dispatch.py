@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import TypeVar
 
 from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.context import Context
@@ -30,8 +29,6 @@ from mcp_asgi.runtime.job import Job, Stopped
 from mcp_asgi.server import logs, middleware
 from mcp_asgi.server.catalog import is_read_only
 from mcp_asgi.server.state import ServerState
-
-T = TypeVar("T")
 
 
 def dispatch(server: ServerState, call: Call, method: Method | None = None) -> Awaitable[Json]:
@@ -63,7 +60,7 @@ async def _run_method(server: ServerState, call: Call, method: Method) -> Json:
             if call.has_run and result.get("isError"):
                 call.caller.fail(Failure(Unfinished("The tool returned an error.")))
             return result
-        except (Unanswered, BaseExceptionGroup, Exception):
+        except Unanswered, BaseExceptionGroup, Exception:
             if call.question_state is None or not call.question_state.open:
                 raise
         result = await call.question_state.result()
@@ -108,7 +105,7 @@ async def _answer_failure(call: Call, problem: BaseException) -> Json:
     raise error
 
 
-def required(value: T | None, name: str) -> T:
+def required[T](value: T | None, name: str) -> T:
     if value is None:
         raise McpError(INVALID_PARAMS, f"Invalid params: {name!r} is missing.", status=400)
     return value

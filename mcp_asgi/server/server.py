@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Never, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Never, Unpack, overload
 
 from pydantic import PydanticUserError
 
@@ -24,8 +24,6 @@ from mcp_asgi.server.state import ServerState
 from mcp_asgi.server.upstreams import ForeignServer, Includable, UpstreamOptions
 from mcp_asgi.server.watchdog import Watchdog
 from mcp_asgi.store.choice import StoreChoice
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Server:
@@ -49,7 +47,7 @@ class Server:
     """
 
     # These are built on this layer, so the package's `__init__` plugs them in.
-    _install_built_in: ClassVar[Callable[["Server", str], object]]
+    _install_built_in: ClassVar[Callable[[Server, str], object]]
     _include_upstream: ClassVar[Callable[..., object]]
 
     def __init__(
@@ -127,9 +125,11 @@ class Server:
     # Registering
 
     @overload
-    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    def tool[F: Callable[..., Any]](self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
-    def tool(self, function: str = ..., /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool[F: Callable[..., Any]](
+        self, function: str = ..., /, **options: Unpack[ToolOptions]
+    ) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Offer a function as a tool. Its signature gives the schemas."""
         porting.spread_annotations(options, HINTS)
@@ -141,7 +141,9 @@ class Server:
             lambda signature: self._state.add(Tool(signature, options)),
         )
 
-    def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+    def resource[F: Callable[..., Any]](
+        self, uri: str, **options: Unpack[ResourceOptions]
+    ) -> Callable[[F], F]:
         """Offer a function as the resource at a URI, or at all that fit a `{template}`."""
         if not isinstance(uri, str):
             raise ConfigurationError(f'{_name(uri)}: write @mcp.resource("scheme://path").')
@@ -153,9 +155,11 @@ class Server:
         )
 
     @overload
-    def prompt(self, function: F, /, **options: Unpack[Options]) -> F: ...
+    def prompt[F: Callable[..., Any]](self, function: F, /, **options: Unpack[Options]) -> F: ...
     @overload
-    def prompt(self, function: str = ..., /, **options: Unpack[Options]) -> Callable[[F], F]: ...
+    def prompt[F: Callable[..., Any]](
+        self, function: str = ..., /, **options: Unpack[Options]
+    ) -> Callable[[F], F]: ...
     def prompt(self, function: Any = None, /, **options: Unpack[Options]) -> Any:
         """Offer a function as a prompt. It returns text, blocks or messages."""
         return self._decorate(
@@ -166,9 +170,11 @@ class Server:
         )
 
     @overload
-    def completion(self, function: F, /) -> F: ...
+    def completion[F: Callable[..., Any]](self, function: F, /) -> F: ...
     @overload
-    def completion(self, ref: str = ..., argument: str = ..., /) -> Callable[[F], F]: ...
+    def completion[F: Callable[..., Any]](
+        self, ref: str = ..., argument: str = ..., /
+    ) -> Callable[[F], F]: ...
     def completion(self, ref: Any = None, argument: str | None = None, /) -> Any:
         """Suggest values for an argument of the prompt or URI template `ref`, or for all.
 
@@ -199,7 +205,7 @@ class Server:
         with naming(f"skills({str(folder)!r})"):
             self._state.built_in("skills").add_folder(folder, {"guards": guards, "scopes": scopes})
 
-    def middleware(self, hook: F) -> F:
+    def middleware[F: Callable[..., Any]](self, hook: F) -> F:
         """Run a generator around each request: `result = yield` stands for the request."""
         if not (inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook)):
             raise ConfigurationError(f"{_name(hook)}: middleware takes `ctx` and must yield once.")
@@ -213,7 +219,7 @@ class Server:
             options.setdefault("name", function)
             function = None
 
-        def decorator(function: F) -> F:
+        def decorator[F: Callable[..., Any]](function: F) -> F:
             frame = placement.user_frame()
             with naming(_name(function)):
                 if not callable(function):
@@ -245,7 +251,7 @@ class Server:
 
     def include(
         self,
-        other: "Server | Includable",
+        other: Server | Includable,
         prefix: str = "",
         *,
         guards: Sequence[Guard] = (),

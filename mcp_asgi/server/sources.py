@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.items import Item, Kind, Options, as_tuple
 from mcp_asgi.handlers.translation import passes
 from mcp_asgi.protocol.errors import McpError
 
-T = TypeVar("T")
 Inclusion = tuple[str, Options, list[Any]]  # The arguments of `Item.included`.
 
 
@@ -35,7 +34,7 @@ class Source(Protocol):
         """A client has begun to listen for list changes, and for updates of these resources."""
 
 
-async def run_on_loop(call: Call, work: Callable[[], Awaitable[T]]) -> T:
+async def run_on_loop[T](call: Call, work: Callable[[], Awaitable[T]]) -> T:
     """Run a source's code on a loop. Load the user first, as a lazy one cannot load there."""
     call.caller.identity()
     call.caller.output.acknowledge()
@@ -92,7 +91,7 @@ class Sources:
     def add(self, source: Source, prefix: str, options: Options) -> None:
         self._own.append(IncludedSource(source, ((prefix, options, []),)))
 
-    def adopt(self, other: "Sources", inclusion: Inclusion) -> None:
+    def adopt(self, other: Sources, inclusion: Inclusion) -> None:
         """Offer what an included server has, now and later."""
         self._adopted.append((other, inclusion))
 
@@ -153,7 +152,7 @@ class Sources:
             await _ask_all(offers, call, lambda source: source.watch(uris, call, only_source=only))
 
 
-async def _ask_all(
+async def _ask_all[T](
     offers: list[IncludedSource], call: Call, ask: Callable[[Source], Awaitable[T]]
 ) -> list[tuple[IncludedSource, T | McpError]]:
     """Ask all the sources that the caller may use at once, so that their delays overlap."""

@@ -44,7 +44,7 @@ class ServerState(ServerSettings):
     catalog: Catalog = field(default_factory=Catalog)
     hooks: list[Callable[..., Any]] = field(default_factory=list)
     completers: list[Signature] = field(default_factory=list)
-    parents: list[tuple["ServerState", Inclusion]] = field(default_factory=list)
+    parents: list[tuple[ServerState, Inclusion]] = field(default_factory=list)
     mounted: bool = False
     new_opener: Callable[[], Any] | None = None  # An adapter sets it, to make a `RequestOpener`.
     bare_routers: dict[str, Any] = field(default_factory=dict)  # By the path of each bare mount.
@@ -132,7 +132,7 @@ class ServerState(ServerSettings):
             with suppress(KeyError):
                 parent.remove(kind, item.included(*inclusion).key)
 
-    def include(self, other: "ServerState", prefix: str, options: Options) -> None:
+    def include(self, other: ServerState, prefix: str, options: Options) -> None:
         if other.has_extensions:
             raise ValueError("it has extensions. Install those on the server that includes it")
         inclusion = (prefix, options, other.hooks)
@@ -147,7 +147,7 @@ class ServerState(ServerSettings):
             server.pending_checks += other.pending_checks
             server.deferred += other.deferred
 
-    def with_parents(self) -> Iterator["ServerState"]:
+    def with_parents(self) -> Iterator[ServerState]:
         """Yield this server, and all that include it."""
         yield self
         for parent, _ in self.parents:

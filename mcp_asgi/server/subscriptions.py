@@ -39,7 +39,7 @@ class Changes:
 
     async def read(
         self, wanted: Collection[str], meta: Json | None = None
-    ) -> AsyncGenerator[bytes, None]:
+    ) -> AsyncGenerator[bytes]:
         """Yield the new notifications whose method, or whose SUBSCRIBED + URI, is wanted."""
         while True:
             page = await self._hub.read(BROADCAST, self.cursor)
@@ -51,7 +51,7 @@ class Changes:
             if len(page) < PAGE:
                 return
 
-    def read_for_session(self, record: Collection[str]) -> AsyncGenerator[bytes, None]:
+    def read_for_session(self, record: Collection[str]) -> AsyncGenerator[bytes]:
         return self.read({*record, *_LISTS.values()})
 
 
@@ -91,14 +91,14 @@ class Subscription:
             await self._server.catalog.sources.watch(allowed, call)
         return {}
 
-    async def _news(self) -> AsyncGenerator[bytes, None]:
+    async def _news(self) -> AsyncGenerator[bytes]:
         async for message in self._changes.read(self.wanted, self._meta):
             yield message
         for feed in self._feeds:
             for method, params in await feed.read():
                 yield jsonrpc.notification(method, params | {"_meta": self._meta})
 
-    async def messages(self, stream: StandingStream) -> AsyncGenerator[bytes, None]:
+    async def messages(self, stream: StandingStream) -> AsyncGenerator[bytes]:
         acknowledgement = {"_meta": self._meta, "notifications": self._agreed}
         yield jsonrpc.notification("notifications/subscriptions/acknowledged", acknowledgement)
         interval = min((feed.interval for feed in self._feeds), default=math.inf)

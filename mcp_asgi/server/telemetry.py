@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
+lazy from opentelemetry import metrics, propagate, trace
+
 from mcp_asgi.handlers.call import Call
 
 MAX_SERIES_NAMES = 1000
@@ -49,7 +51,6 @@ def enabled() -> bool:
 
 @cache
 def _instruments() -> _Instruments:
-    from opentelemetry import metrics, trace
 
     meter = metrics.get_meter("mcp_asgi")
 
@@ -107,7 +108,6 @@ def connected(network: str | None) -> Iterator[None]:
 @contextmanager
 def span(call: Call, name: str | None) -> Iterator[Callable[[str, int | None], None]]:
     """Trace a request. What this yields marks it as failed, with a type and a JSON-RPC code."""
-    from opentelemetry import trace
 
     instruments = _instruments()
     title, labels, details = _describe(call, name)
@@ -155,7 +155,6 @@ def _describe(call: Call, name: str | None) -> tuple[str, dict[str, str], dict[s
 
 def _parent(call: Call) -> tuple[Any, list[Any]]:
     """The client's trace is the parent. The HTTP request's own span, if any, is then a link."""
-    from opentelemetry import propagate, trace
 
     carrier = {key: value for key, value in call.meta.items() if isinstance(value, str)}
     parent = propagate.extract(carrier) if carrier else None

@@ -248,7 +248,7 @@ class ClientConnection:
 
     async def _forward(
         self,
-        messages: AsyncGenerator[bytes, None],
+        messages: AsyncGenerator[bytes],
         stream: StandingStream,
         send: Callable[[bytes], None],
     ) -> None:

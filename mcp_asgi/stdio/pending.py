@@ -22,7 +22,7 @@ class PendingRequest:
     done = False  # Whether it has been answered or cancelled.
     _stop: Callable[[], None] | None = None
 
-    def __init__(self, requests: "PendingRequests", id: RequestId, method: str) -> None:
+    def __init__(self, requests: PendingRequests, id: RequestId, method: str) -> None:
         self.id = id
         self.method = method
         self._requests = requests

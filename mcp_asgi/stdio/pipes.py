@@ -88,7 +88,7 @@ class Stdio(Transport):
         if not self._watched:
             try:
                 asyncio.get_running_loop().add_reader(self._source, self._on_readable)
-            except (OSError, NotImplementedError):  # It is a file or a Windows pipe.
+            except OSError, NotImplementedError:  # It is a file or a Windows pipe.
                 self._split(await blocking(os.read, self._source, _CHUNK))
                 return
             self._watched = True

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.server.server import Server
 from mcp_asgi.stdio.connection import MessageRunner
+lazy from mcp_asgi.terminal import client, in_memory
 
 
 def list_in_app(
@@ -13,7 +14,6 @@ def list_in_app(
 ) -> int:
     """Print what the server offers to the runner's user, and return the exit status."""
     require_extra()
-    from mcp_asgi.terminal import client, in_memory
 
     return client.list_items(in_memory.connect(server, runner), as_json=as_json, timeout=timeout)
 
@@ -31,7 +31,6 @@ def call_in_app(
     if not words:
         raise ConfigurationError("Name the tool to call. `mcp list` shows them.")
     require_extra()
-    from mcp_asgi.terminal import client, in_memory
 
     connection = in_memory.connect(server, runner)
     return client.call_tool(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.jsonrpc import Json
@@ -14,9 +14,6 @@ from mcp_asgi.server.extension import in_test_client
 from mcp_asgi.testing.answers import AnswerScript
 from mcp_asgi.testing.channels import ClientTarget, channel_for
 from mcp_asgi.testing.wire import CAPABILITIES, ProtocolClient
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass
@@ -162,7 +159,7 @@ class AsyncClient(_BaseClient):
         return await self._request(method, params or {}, answers)
 
 
-def _sync(
+def _sync[**P, T](
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Any, P], T]:
     """Make a sync method of an async one. Its channel never suspends, so one step runs it."""

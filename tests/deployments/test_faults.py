@@ -162,7 +162,7 @@ def test_a_rolling_restart_under_load(backplane):
                 try:
                     result = wire.call("refund", tag=mark, answers=YES)
                     outcomes[mark] = "failed" if result.get("isError") else "answered"
-                except (RpcError, httpx.RemoteProtocolError, httpx.ReadError):
+                except RpcError, httpx.RemoteProtocolError, httpx.ReadError:
                     outcomes[mark] = "failed"
 
     with (

@@ -14,7 +14,6 @@ from tests.harness.wire import ERAS, MODERN, RpcError, Wire, accept, text
 from tests.login.actors import App, Browser, http_client, text_of
 from tests.login.running import chromium
 
-
 TASK_TOOLS = {"export_orders", "task_status"}
 
 

@@ -206,7 +206,7 @@ def site(kind):
 
 class Part(BaseModel):
     name: str
-    parts: list["Part"] = []
+    parts: list[Part] = []
 
 
 class Thing(BaseModel):

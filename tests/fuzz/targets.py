@@ -51,7 +51,7 @@ def as_json(data, kind=dict):
     try:
         value = json.loads(data)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise Skip from None
     need(isinstance(value, kind))
     return value

@@ -11,11 +11,10 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import pydantic as p
 from pydantic import Field
-from typing import TypedDict
 
 
 class Example(NamedTuple):
@@ -26,8 +25,8 @@ class Example(NamedTuple):
 
 class Tree(p.BaseModel):
     when: datetime
-    children: list["Tree"] = []
-    parent: "Tree | None" = None
+    children: list[Tree] = []
+    parent: Tree | None = None
 
 
 class Careless(p.BaseModel):

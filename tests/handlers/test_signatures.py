@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Literal, NotRequired, TypedDict
 import jsonschema
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
-from typing import TypeAliasType
 
 from mcp_asgi import Annotations, Context, Icon, Server
 from tests.harness.calls import call, rpc, tools
@@ -219,7 +218,7 @@ def test_nan_deep_in_a_result_is_not_passed_off_as_null():
     assert all(call(mcp, "read", value=value)["isError"] for value in ("nan", "inf", "-inf"))
 
 
-Span = TypeAliasType("Span", datetime.timedelta)
+type Span = datetime.timedelta
 
 
 class Lap(Reading):

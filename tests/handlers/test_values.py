@@ -121,7 +121,7 @@ class Sample(TypedDict):
 
 class Tree(BaseModel):
     value: float = 0
-    branches: list["Tree"] = []
+    branches: list[Tree] = []
 
 
 class Doubled(BaseModel):

@@ -29,21 +29,21 @@ class SiteAccess:
         self.exposure, self.site, self.request = exposure, exposure.site, request
         self._models: dict[Any, ModelAccess] = {}
 
-    def of(self, model: Any) -> "ModelAccess":
+    def of(self, model: Any) -> ModelAccess:
         if model not in self._models:
             self._models[model] = ModelAccess(self, model)
         return self._models[model]
 
-    def offered(self) -> list["ModelAccess"]:
+    def offered(self) -> list[ModelAccess]:
         return [each for each in map(self.of, self.exposure.readable) if each.can]
 
-    def named(self, label: str) -> "ModelAccess":
+    def named(self, label: str) -> ModelAccess:
         for model in self.exposure.readable:
             if model._meta.label_lower == label.lower() and self.of(model).can:
                 return self.of(model)
         raise unknown("a model that you can use", label, (each.label for each in self.offered()))
 
-    def viewable(self, model: Any) -> "ModelAccess | None":
+    def viewable(self, model: Any) -> ModelAccess | None:
         """A relation may lead into a model only if this returns it."""
         access = self.of(model) if model in self.exposure.readable else None
         return access if access and access.list_page else None

@@ -135,5 +135,5 @@ def _lists(fields: Iterable[tuple[Any, str]], model: Any, name: str) -> bool:
 def _model(name: ModelName) -> Any:
     try:
         return apps.get_model(name) if isinstance(name, str) else name
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ConfigurationError(f'expose_admin: {name!r} is no "app_label.modelname".') from None

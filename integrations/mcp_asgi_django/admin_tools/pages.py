@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import unquote
 
 from django.conf import settings
@@ -17,8 +17,6 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.datastructures import MultiValueDict
 
 from mcp_asgi import ToolError
-
-T = TypeVar("T")
 
 
 class _Messages(BaseStorage):
@@ -80,7 +78,7 @@ def visit(request: Any, view: Any = None) -> Page:
     match = request.resolver_match
     try:
         return Page(request, (view or match.func)(request, *match.args, **match.kwargs))
-    except (PermissionDenied, Http404, SuspiciousOperation):
+    except PermissionDenied, Http404, SuspiciousOperation:
         return Page(request, HttpResponseForbidden())
 
 
@@ -110,7 +108,7 @@ def _middleware(names: tuple[str, ...]) -> _Middleware:
     return handler
 
 
-def in_middleware(outer: Any, url: str, work: Callable[[Any], T]) -> T:
+def in_middleware[T](outer: Any, url: str, work: Callable[[Any], T]) -> T:
     """Run `work` inside a request for `url`, as many sites guard the admin by its path."""
     results: list[T] = []
     errors: list[BaseException] = []

@@ -142,7 +142,7 @@ def _table(site: SiteAccess, admin: Any, rows: list[Any], columns: Json) -> list
 def _cell(site: SiteAccess, admin: Any, row: Any, item: Any) -> Any:
     try:
         field, _, value = lookup_field(item, row, admin)
-    except (AttributeError, ValueError, ObjectDoesNotExist):  # The admin shows these as empty.
+    except AttributeError, ValueError, ObjectDoesNotExist:  # The admin shows these as empty.
         return None
     # A field's own value stays whole, because it may be sent back in an update.
     is_own = field is not None and not field.is_relation

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from django.apps import apps
 from django.db import connections, router, transaction
@@ -29,7 +29,6 @@ from mcp_asgi_django.admin_tools.pages import in_middleware, visit
 from mcp_asgi_django.admin_tools.rows import MOST_ROWS, whole_row
 from mcp_asgi_django.caller import atomic_aliases
 
-T = TypeVar("T")
 Id = str | int
 Names = Annotated[tuple[str, ...], Field(max_length=50)]
 Filters = Annotated[Json | None, Field(max_length=50)]
@@ -106,7 +105,7 @@ class _Tools:
 
         return guarded
 
-    def _in_admin(self, request: Any, model: str, work: Callable[[SiteAccess], T]) -> T:
+    def _in_admin[T](self, request: Any, model: str, work: Callable[[SiteAccess], T]) -> T:
         def admitted(request: Any) -> T:
             # A site may ask for more in `admin_view`, such as a second factor.
             if visit(request, self._site.admin_view(_empty_view)).response.status_code != 204:
@@ -118,10 +117,10 @@ class _Tools:
         page = f"{model.lower().replace('.', '_')}_changelist" if is_known else "index"
         return in_middleware(request, reverse(f"{self._site.name}:{page}"), admitted)
 
-    def _reading(self, request: Any, model: str, work: Callable[..., T], *arguments: Any) -> T:
+    def _reading[T](self, request: Any, model: str, work: Callable[..., T], *arguments: Any) -> T:
         return self._in_admin(request, model, lambda site: work(site.named(model), *arguments))
 
-    def _writing(self, ctx: Context, model: str, work: Callable[..., T], *arguments: Any) -> T:
+    def _writing[T](self, ctx: Context, model: str, work: Callable[..., T], *arguments: Any) -> T:
         def atomically(access: ModelAccess) -> T:
             if access.model not in self._exposure.writable:
                 raise ToolError(f"{access.label} can only be read through these tools.")

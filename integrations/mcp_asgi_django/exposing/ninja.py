@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+lazy from ninja.openapi.schema import OpenAPISchema
+
 from mcp_asgi.expose import METHODS, Call, Operation, WrongUser, as_json, enclosed, name_of
 from mcp_asgi.host import Json, is_logged_in
 from mcp_asgi_django.exposing.permissions import trial_request, without_arguments
@@ -67,7 +69,6 @@ def _openapi(operation: Any, with_output: bool) -> tuple[Json, Json]:
 
 @lru_cache
 def _empty_document(with_output: bool) -> Any:
-    from ninja.openapi.schema import OpenAPISchema
 
     class OneOperation(OpenAPISchema):
         def get_paths(self) -> Json:

@@ -2,13 +2,11 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from django.http import QueryDict
 
 from mcp_asgi.expose import Call
-
-T = TypeVar("T")
 
 _UNKNOWN = "The view's permissions depend on the arguments."
 
@@ -40,7 +38,7 @@ def without_arguments(request: Any) -> Any:
     return request
 
 
-def authenticate_once(call: Call, key: Hashable, authenticate: Callable[[], T]) -> T:
+def authenticate_once[T](call: Call, key: Hashable, authenticate: Callable[[], T]) -> T:
     """Many views share their authentication, which may query the database."""
     found: dict[Hashable, T] = vars(call.caller.request).setdefault("mcp_logins", {})
     if key not in found:

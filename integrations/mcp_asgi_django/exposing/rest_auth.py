@@ -12,6 +12,7 @@ from rest_framework.exceptions import (
     NotAuthenticated,
     PermissionDenied,
 )
+lazy from rest_framework.test import force_authenticate  # Slow to import.
 
 from mcp_asgi import ConfigurationError
 from mcp_asgi.expose import Call, WrongUser
@@ -53,8 +54,6 @@ def authenticate(request: Any, probe: Any, caller: DjangoCaller) -> None:
             raise ConfigurationError(problem)
         request.mcp_token_user = caller.given_user
     else:
-        from rest_framework.test import force_authenticate  # Slow to import.
-
         force_authenticate(request, *(_read_token(wrapped) or (caller.given_user, None)))
 
 
@@ -72,7 +71,7 @@ def refuses(callback: Any, method: str, path: str, call: Call) -> bool:
         without_arguments(request)
         wrapped._full_data = UnknownArguments()
         view.check_permissions(wrapped)
-    except (AuthenticationFailed, NotAuthenticated, PermissionDenied):
+    except AuthenticationFailed, NotAuthenticated, PermissionDenied:
         return True
     return False
 

@@ -7,6 +7,9 @@ from typing import Any
 
 from rest_framework import filters, serializers
 from rest_framework.schemas.openapi import SchemaGenerator
+lazy from drf_spectacular.drainage import GENERATOR_STATS
+lazy from drf_spectacular.generators import SchemaGenerator as Spectacular
+lazy from drf_spectacular.openapi import AutoSchema as Usual
 
 from mcp_asgi.expose import FILE, JSON, MULTIPART, Operation, as_json, has_base, used_by
 from mcp_asgi.host import Json
@@ -28,7 +31,6 @@ class ViewDescriber:
     def _generator(self) -> Any:
         if not self._is_spectacular:
             return SchemaGenerator()
-        from drf_spectacular.generators import SchemaGenerator as Spectacular
 
         return Spectacular()  # type: ignore[no-untyped-call]
 
@@ -45,7 +47,6 @@ class ViewDescriber:
         if not self._is_spectacular:
             operation.tags = getattr(self._callback.cls.schema, "_tags", None) or ()
             return
-        from drf_spectacular.openapi import AutoSchema as Usual
 
         with suppress(Exception):  # `openapi` fails too then, and gives the cause.
             schema = self._view.schema
@@ -86,7 +87,6 @@ class ViewDescriber:
         return operation, components
 
     def _by_spectacular(self) -> tuple[Json, Json]:
-        from drf_spectacular.drainage import GENERATOR_STATS
 
         registry = self._generator.registry
         with GENERATOR_STATS.silence():  # Its advice is about the API's own documentation.

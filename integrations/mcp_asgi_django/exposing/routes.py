@@ -36,7 +36,7 @@ def template(chain: Chain) -> tuple[str | None, dict[str, Segment]]:
     regex = "".join(each.regex.pattern.removeprefix("^") for each in patterns)
     try:
         form, groups = max(normalize(regex), key=lambda each: len(each[1]))
-    except (NotImplementedError, ValueError):
+    except NotImplementedError, ValueError:
         return None, {}
     if not form and "|" in regex:
         return None, {}

@@ -31,6 +31,7 @@ from mcp_asgi.host import is_logged_in
 from mcp_asgi_django.caller import DjangoCaller, atomic_aliases
 from mcp_asgi_django.exposing import forms, ninja
 from mcp_asgi_django.exposing.messages import ViewMessages
+lazy from mcp_asgi_django.exposing import rest_auth  # It needs REST framework.
 
 # Django's own middleware that guards no path. It has done its work on the outer request, whose
 # user and session the view shares, or it only adapts a response for a browser.
@@ -169,8 +170,6 @@ def _keep_user(request: Any) -> None:
     if user is not caller.host_user and not is_logged_in(user) and is_logged_in(caller.host_user):
         raise WrongUser
     if hasattr(view, "cls") and is_logged_in(caller.host_user):
-        from mcp_asgi_django.exposing import rest_auth  # It needs REST framework.
-
         rest_auth.authenticate(request, _probe(request), caller)
     elif (callbacks := ninja.fallbacks(view, sub.method)) and is_logged_in(caller.host_user):
         ninja.require_user(callbacks, _probe(request))

@@ -28,6 +28,7 @@ from mcp_asgi.host import get_logger, state_of
 from mcp_asgi_django.exposing import forms, ninja, plain
 from mcp_asgi_django.exposing.routes import Chain, chains, namespace_of, template
 from mcp_asgi_django.exposing.subrequest import send
+lazy from mcp_asgi_django.exposing import rest_serializers  # It needs REST framework.
 
 logger = get_logger()
 
@@ -125,8 +126,6 @@ class _Project(Site):
 
     def read_model(self, model: Any) -> Guess | None:
         if has_base(model, "rest_framework", "Field"):
-            from mcp_asgi_django.exposing import rest_serializers  # It needs REST framework.
-
             return rest_serializers.read_serializer(model)
         return forms.read_model(model)
 

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from flask import Flask
+lazy from flask_restx import Swagger
 
 from mcp_asgi.expose import JSON, Operation, as_json, enclosed, has_base, layers
 from mcp_asgi.host import Json
@@ -91,7 +92,6 @@ class Documents:
 
 @cache
 def _swagger() -> Any:
-    from flask_restx import Swagger
 
     class OnlyRequests(Swagger):  # type: ignore[misc]
         def operation_id_for(self, doc: Any, method: str) -> Any:

@@ -22,6 +22,7 @@ from flask import (
 from flask.globals import request_ctx
 from markupsafe import Markup
 from werkzeug.exceptions import HTTPException
+lazy from flask_wtf.csrf import generate_csrf
 
 from mcp_asgi.expose import Message, SubRequest
 from mcp_asgi.host import Json, is_logged_in
@@ -93,7 +94,6 @@ def _start(app: Flask, **_: Any) -> None:
 
 def _add_csrf_token(app: Flask, state: HookState) -> None:
     """Give Flask-WTF's CSRFProtect a real token. The endpoint has checked the Origin."""
-    from flask_wtf.csrf import generate_csrf
 
     field, was_modified = app.config.get("WTF_CSRF_FIELD_NAME", "csrf_token"), session.modified
     state.csrf_field = None if field in session else field

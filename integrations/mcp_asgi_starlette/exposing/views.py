@@ -9,6 +9,7 @@ from typing import Any, Unpack
 from starlette.applications import Starlette
 from starlette.authentication import has_required_scope
 from starlette.routing import Mount, Router
+lazy from fastapi.security.base import SecurityBase
 
 from mcp_asgi import ConfigurationError, Server
 from mcp_asgi.expose import (
@@ -34,6 +35,7 @@ from mcp_asgi.expose import (
 from mcp_asgi_starlette.exposing import middleware
 from mcp_asgi_starlette.exposing.routes import Chain, chains, path_part
 from mcp_asgi_starlette.exposing.subrequest import send
+lazy from mcp_asgi_starlette.exposing import fastapi  # It needs FastAPI.
 
 
 def expose(
@@ -106,8 +108,6 @@ class _App(Site):
                 in_bulk=route.include_in_schema,
             )
             if hasattr(route, "dependant"):
-                from mcp_asgi_starlette.exposing import fastapi  # It needs FastAPI.
-
                 fastapi.describe(operation, route, is_mounted=len(chain) > 1)
             else:
                 _describe(operation, handler, endpoint)
@@ -143,7 +143,6 @@ def _login_problem(chain: Chain) -> str | None:
 
 def _reads_credentials(dependant: Any) -> bool:
     """Whether there is a security scheme, or a parameter for a cookie or for `Authorization`."""
-    from fastapi.security.base import SecurityBase
 
     return (
         isinstance(dependant.call, SecurityBase)

@@ -76,7 +76,7 @@ class ProbeResponse:
     def __str__(self) -> str:
         return f"HTTP {self.status} ({str(self.error.get('message') or self._kind)[:200]})"
 
-    def read(self) -> "ProbeResponse":
+    def read(self) -> ProbeResponse:
         """Read a JSON body, or a stream's next event."""
         text = self.event() if self.is_stream else self._wait(self._bounded.aread())
         self.body = {}

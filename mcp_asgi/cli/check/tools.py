@@ -102,7 +102,7 @@ def _refusals(listed: list[Any]) -> Iterator[Finding]:
             for fault, part in model_apis.faults(tool):
                 name = quoted(tool["name"])
                 broken[fault].append(name if part == name else f"{name} ({part})")
-        except (TypeError, KeyError, AttributeError, RecursionError):
+        except TypeError, KeyError, AttributeError, RecursionError:
             broken[_MALFORMED].append(f"number {index + 1}")
     for fault, names in broken.items():
         more = f", and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""

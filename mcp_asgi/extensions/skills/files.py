@@ -36,7 +36,7 @@ class SkillFile(Item):
         listing = {"uri": uri, "name": path.name, "mimeType": mime_type, "size": len(data)}
         super().__init__(listing, options)
 
-    def describe_skill(self, fields: Json, files: list["SkillFile"]) -> None:
+    def describe_skill(self, fields: Json, files: list[SkillFile]) -> None:
         checksums = [file.checksum for file in files]
         entry = {"uri": self.key, "frontmatter": fields, "resources": checksums}
         self.manifest, self.is_listed = jsonrpc.raw(entry), True

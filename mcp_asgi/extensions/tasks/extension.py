@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -28,8 +28,6 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime.job import Stopped, steppable
 from mcp_asgi.server.extension import BuiltIn, in_test_client
 from mcp_asgi.server.server import Server
-
-T = TypeVar("T")
 
 ID = "io.modelcontextprotocol/tasks"
 MAX_LISTENED = 100  # Tasks in one `subscriptions/listen` request.
@@ -186,7 +184,7 @@ def _require_extension(call: Call) -> None:
     raise McpError(MISSING_CAPABILITY, message, data, status=400)
 
 
-def _params(call: Call, kind: type[T]) -> T:
+def _params[T](call: Call, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(jsonrpc.raw_params(call.source), type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +12,6 @@ from mcp_asgi.extensions.tasks.task import FORMAT_VERSION, State, Task, TaskInpu
 from mcp_asgi.protocol.errors import Unavailable
 from mcp_asgi.server.state import ServerState
 from mcp_asgi.store.base import Record, Store, digest
-
-T = TypeVar("T", Task, TaskInput)
 
 TASK, INPUT = "task", "task_input"
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -107,7 +104,7 @@ def _encode(value: Task | TaskInput) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _decode(record: Record, kind: type[T]) -> T:
+def _decode[T: (Task, TaskInput)](record: Record, kind: type[T]) -> T:
     if msgspec.json.decode(record.data, type=_Versioned).version != FORMAT_VERSION:
         raise Unavailable("A newer release of the server has stored this task. Try again shortly.")
     return msgspec.json.decode(record.data, type=kind)

@@ -8,6 +8,8 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
+lazy from dotenv import dotenv_values
+
 from mcp_asgi.gateway.command import split
 from mcp_asgi.gateway.config.dialect import Dialect
 from mcp_asgi.gateway.config.file import URL_KEYS
@@ -117,7 +119,6 @@ class Entry:
     def _env_file(self) -> dict[str, str]:
         if (file := self._path("envFile")) is None:
             return {}
-        from dotenv import dotenv_values
 
         try:
             with file.open(encoding="utf-8-sig") as lines:

@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+lazy import json5  # Only a config file needs it.
+
 from mcp_asgi.handlers.items import as_tuple
 from mcp_asgi.protocol.errors import ConfigurationError
 from mcp_asgi.protocol.jsonrpc import Json
@@ -49,7 +51,6 @@ def _parse(path: Path) -> Any:
 
 
 def _parse_json(text: str) -> Any:
-    import json5  # Only a config file needs it.
 
     try:
         return json.loads(text)  # Far quicker, and some clients keep megabytes in this file.

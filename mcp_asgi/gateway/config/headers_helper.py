@@ -51,5 +51,5 @@ class HeadersHelper(httpx2.Auth):
             raise UpstreamError(f"its headers helper took over {_TIMEOUT_SECONDS} s") from None
         try:
             return checked_headers(json.loads(output))
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             raise UpstreamError("its headers helper printed no JSON object of headers") from None

@@ -40,7 +40,9 @@ def is_document_url(client_id: str) -> bool:
 def is_public(address: str) -> bool:
     parsed = ipaddress.ip_address(address)
     # The other IPv6 ranges include several that wrap an IPv4 address, which may be a private one.
-    if parsed.version == 6 and (parsed not in _GLOBAL_UNICAST or parsed.sixtofour):
+    if isinstance(parsed, ipaddress.IPv6Address) and (
+        parsed not in _GLOBAL_UNICAST or parsed.sixtofour
+    ):
         return False
     return parsed.is_global and not parsed.is_multicast
 

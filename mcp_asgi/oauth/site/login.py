@@ -52,7 +52,7 @@ class SiteLogin(BearerLogin):
     # `for_mount` sets these on its copy.
     pages: SitePages
     _provider: Provider
-    _last_use: "_LastUse"
+    _last_use: _LastUse
 
     def __init__(
         self,

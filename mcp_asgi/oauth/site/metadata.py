@@ -38,7 +38,7 @@ class _Sent(Struct):
 def decode_object(body: bytes) -> dict[str, object]:
     try:
         return msgspec.json.decode(body, type=dict[str, object])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         raise BadMetadata("It is not a JSON object.") from None
 
 

@@ -1,0 +1,7 @@
+"""Only `test_deferred_names.py` imports this, and lazily."""
+
+from pydantic import BaseModel
+
+
+class Parcel(BaseModel):
+    grams: int
