@@ -63,8 +63,8 @@ def decode_base64(text: str) -> bytes:
     """Decode as clients encode: in either alphabet, with or without padding and line breaks."""
     with suppress(msgspec.ValidationError):  # The usual form, in a tenth of the time.
         return msgspec.convert(text, bytes)
-    compact = "".join(text.split()).rstrip("=")
+    compact = "".join(text.split()).rstrip("=").replace("-", "+").replace("_", "/")
     try:
-        return b64decode(compact + "=" * (-len(compact) % 4), altchars=b"-_", validate=True)
+        return b64decode(compact, padded=False, validate=True)
     except ValueError:
         raise ValueError("this is not base64") from None

@@ -7,8 +7,8 @@ from tests.login.sites import FOLDER, app, mcp
 __all__ = ["app"]
 
 for name, tool in list(state_of(mcp).catalog.items["tools"].items()):
-    if name in ("whoami", "app_user") and hasattr(tool, "_signature"):
-        mcp.tool(tool._signature.function, name=f"{name}_later", task=True, read_only=True)
+    if name in ("whoami", "app_user") and hasattr(tool, "signature"):
+        mcp.tool(tool.signature.function, name=f"{name}_later", task=True, read_only=True)
 
 
 @mcp.tool(task=True, rerun=True)
