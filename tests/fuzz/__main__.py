@@ -1,23 +1,20 @@
-"""Fuzz what we parse: `python -m tests.fuzz SECONDS [AREA | AREA.TARGET ...]`. Needs atheris.
+"""Fuzz what we parse: `python -m tests.fuzz SECONDS [AREA | AREA.TARGET ...]`.
 
-Each target gets that many seconds. With 0, only the examples are run, and atheris is not needed.
-The inputs that reach new code, and those that show a fault, are kept in the temporary folder.
+Each target gets that many seconds. With 0, only the examples are run. An input that reaches a new
+branch is kept, and changed further.
 """
 
-import multiprocessing
 import random
 import sys
-import tempfile
+import time
 import traceback
 from importlib import import_module
-from pathlib import Path
 
 from tests.fuzz import AREAS
 from tests.fuzz.mutating import mutated
 from tests.fuzz.targets import Skip, Target, watch
 
-FOLDER = Path(tempfile.gettempdir(), "mcp-asgi-fuzz")
-INSTRUMENTED = ["mcp_asgi", "mcp_asgi_django", "mcp_asgi_flask", "authlib"]
+MAX_BYTES = 8192
 
 
 def load(names):
@@ -44,60 +41,49 @@ def run_examples(names):
         print(f"{target.name}: {len(target.examples)} examples")
 
 
-def fuzz(names, seconds):
-    failed = []
-    for target in load(names):
-        # libFuzzer ends its process when the time is up.
-        child = multiprocessing.get_context("fork").Process(target=_fuzz, args=(target, seconds))
-        child.start()
-        child.join()
-        if child.exitcode or any((FOLDER / target.name).glob("fault-*")):
-            failed.append(str(FOLDER / target.name))
-    sys.exit("\n".join(["Faults were found:", *failed]) if failed else 0)
+def follow_branches():
+    """Return a list that grows whenever our code, or Authlib's, takes a new branch."""
+    monitoring, taken = sys.monitoring, []
+    tool, events = monitoring.COVERAGE_ID, monitoring.events
+
+    def note(code, *place):
+        if "mcp_asgi" in code.co_filename or "authlib" in code.co_filename:
+            taken.append(place)
+        return monitoring.DISABLE
+
+    monitoring.use_tool_id(tool, "fuzz")
+    for event in (events.BRANCH_LEFT, events.BRANCH_RIGHT):
+        monitoring.register_callback(tool, event, note)
+    monitoring.set_events(tool, events.BRANCH_LEFT | events.BRANCH_RIGHT)
+    return taken
 
 
-def _fuzz(target, seconds):
-    folder, seen = FOLDER / target.name, set()
-    (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
-    for old in folder.glob("fault-*"):
-        old.replace(corpus / f"{old.name}-{old.stat().st_mtime_ns}")  # It is tried again.
-    for number, example in enumerate(target.examples):
-        (corpus / f"example-{number}").write_bytes(example)
-
-    def run(data):
-        """Go on after a fault, and report each kind once."""
+def fuzz(target, seconds, branches):
+    """Go on after a fault, and report each kind once. Return how many kinds there were."""
+    corpus, faults, runs = list(target.examples), set(), 0
+    chance, deadline = random.Random(), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        data = mutated(chance.choice(corpus), target.examples, chance)[:MAX_BYTES]
+        runs, known = runs + 1, len(branches)
         try:
             target.run(data)
         except Skip:
-            pass
+            continue
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
-            if (kind := (type(error), place.filename, place.lineno)) not in seen:
-                seen.add(kind)
-                (folder / f"fault-{len(seen)}").write_bytes(data)
+            if (kind := (type(error), place.filename, place.lineno)) not in faults:
+                faults.add(kind)
                 print(f"FAULT in {target.name}: {data!r}\n{traceback.format_exc()}", flush=True)
-
-    def mutate(data, size, seed):
-        def mutate_bytes(old):
-            return atheris.Mutate(old, len(old) + 100)
-
-        return mutated(data, target.examples, random.Random(seed), mutate_bytes)[:size]
-
-    print(f"Fuzzing {target.name}", flush=True)
-    watch()
-    options = [f"-max_total_time={seconds}", f"-artifact_prefix={folder}/", "-timeout=10"]
-    options.append("-max_len=8192")
-    atheris.Setup([sys.argv[0], *options, str(corpus)], run, custom_mutator=mutate)
-    atheris.Fuzz()
+        if len(branches) > known or chance.random() < 0.01:
+            corpus.append(data)
+    print(f"{target.name}: {runs} runs, {len(faults)} faults", flush=True)
+    return len(faults)
 
 
 if __name__ == "__main__":
     seconds, names = int(sys.argv[1]), sys.argv[2:] or AREAS
     if seconds:
-        import atheris
-
-        # This stays open to the end, because much of our code is imported at its first use.
-        with atheris.instrument_imports(include=INSTRUMENTED):
-            fuzz(names, seconds)
-    else:
-        run_examples(names)
+        targets, branches = load(names), follow_branches()
+        watch()
+        sys.exit(bool(sum(fuzz(target, seconds, branches) for target in targets)))
+    run_examples(names)

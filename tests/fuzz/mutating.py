@@ -1,7 +1,7 @@
 """Make a new input from an old one.
 
-libFuzzer's own changes are not enough. They mostly break the syntax of JSON, and it cannot see
-inside a regular expression, so it forgets the examples that would get past one.
+Random bytes mostly break the syntax of JSON, or fail a regular expression. So most changes keep
+the structure, and use pieces that mean something to a parser.
 """
 
 import json
@@ -31,13 +31,14 @@ VALUES = [
 ]
 
 
-def mutated(data, examples, chance, mutate_bytes):
+def mutated(data, examples, chance):
     def changed(old):
-        if chance.random() < 0.4:
-            return mutate_bytes(old)
         start = chance.randint(0, len(old))
         end = start + chance.choice([0, 0, 1, 4, len(old)])
-        return old[:start] + chance.choice(PIECES).encode() + old[end:]
+        other = chance.choice(examples)[chance.randint(0, len(old)) :][: chance.randint(0, 20)]
+        piece = chance.choice(PIECES).encode()
+        new = chance.choice([piece, piece, piece, other, chance.randbytes(1), b""])
+        return old[:start] + new + old[end:]
 
     if chance.random() < 0.3:
         data = chance.choice(examples)
