@@ -63,7 +63,7 @@ def headers(data):
 def session_id(data):
     id = spliced(data, session(OLD))
     status = post(json.dumps(message("ping")), {"Mcp-Session-Id": id}).status_code
-    assert status == (200 if id in ("", session(OLD)) else 404)
+    assert status == (200 if id == session(OLD) else 404)
 
 
 @target("1.c.1234-0.0123456789abcdef")

@@ -4,7 +4,7 @@ import json
 
 from mcp_asgi.extensions.skills import frontmatter
 from mcp_asgi.protocol import jsonrpc
-from tests.fuzz.targets import as_json, target
+from tests.fuzz.targets import as_json, need, target
 
 HEAD = b"---\nname: a\ndescription: b\n"
 
@@ -16,6 +16,7 @@ HEAD = b"---\nname: a\ndescription: b\n"
     "compatibility: |\r\n  c\r\n...\r\n%YAML 1.2\r\n",
 )
 def yaml_text(data):
+    need(len(data) < 4000)  # Python has its own ValueError for a number that is longer.
     try:
         fields = frontmatter.parse(HEAD + data + b"\n---\n", "a")
     except ValueError as error:
@@ -24,7 +25,7 @@ def yaml_text(data):
         assert json.loads(jsonrpc.encode(fields)) == fields
 
 
-@target({"c": ["no", 1, -1.5, None, True, {"d": "😀\n"}], "1": 1e22})
+@target({"c": ["no", 1, -1.5, None, True, {"d": "😀\n"}], "1": 1e22}, {"c": "n\x85"})
 def json_text(data):
     """JSON is YAML 1.2, so it has to come back as it was."""
     value = as_json(data)

@@ -67,6 +67,8 @@ def _check(fields: Json, folder_name: str) -> None:
 
 def _load(text: str) -> Any:
     """The text begins with the end of the file's first line, so lines count as in the file."""
+    if found := re.search("[\x85\u2028\u2029]", text):  # Only YAML 1.1 ends a line at these.
+        raise ValueError(f"its frontmatter has {found[0]!a}. Write that as an escape, in quotes")
     try:
         for token in yaml.scan(text, yaml.BaseLoader):
             if isinstance(token, yaml.AliasToken | yaml.TagToken):
