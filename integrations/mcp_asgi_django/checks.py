@@ -174,8 +174,8 @@ def _tasks(mount: MountedUrl) -> Iterator[checks.CheckMessage]:
             yield checks.Warning(
                 f"The task {tool.key} runs in a transaction on SQLite, and so competes for one "
                 'lock with the record of its status. It may fail with "database is locked".',
-                hint='Pass Server(store="sqlite:///mcp.sqlite3"), or mark the tool with '
-                "@transaction.non_atomic_requests.",
+                hint="Mark the tool with @transaction.non_atomic_requests. Or pass "
+                'Server(store="sqlite:///mcp.sqlite3"), after which users must log in again.',
                 obj=mount.path,
                 id="mcp.W005",
             )

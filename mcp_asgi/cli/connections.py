@@ -66,10 +66,12 @@ class _Failures:
     def __init__(self, advice: str, legacy_sse: bool = False) -> None:
         self._advice, self._legacy_sse = advice, legacy_sse
         self._status = 200
+        self._sent_credentials = False
 
     async def record(self, response: httpx2.Response) -> None:
         if self._legacy_sse or response.request.method == "POST":
             self._status = response.status_code
+            self._sent_credentials = "authorization" in response.request.headers
 
     def explain(self, error: BaseException) -> str:
         problem = root_cause(error)
@@ -78,6 +80,8 @@ class _Failures:
             return f"Cannot reach the server: {reason}"
         if isinstance(problem, httpx2.HTTPStatusError):  # Its text has the URL, and so any key.
             reason = "The server refused"
+        if self._status == 401 and self._sent_credentials:
+            return f"The server does not accept these credentials (401). {reason.rstrip('.')}."
         if self._status == 401:
             return "The server wants a login (401). Pass --header 'Authorization: Bearer <token>'."
         if self._status >= 300:

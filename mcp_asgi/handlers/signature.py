@@ -13,7 +13,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 lazy import docstring_parser
 
-from mcp_asgi.handlers import foreign, porting
+from mcp_asgi.handlers import aliases, foreign, porting
 from mcp_asgi.handlers.context import Context
 from mcp_asgi.handlers.handler import Handler
 from mcp_asgi.handlers.introspection import signature_of
@@ -79,9 +79,8 @@ class Signature(Handler):
     def _resolve(self, annotation: Any) -> Any:
         if annotation is _EMPTY:
             return Any
-        holder = types.SimpleNamespace(__annotations__={"it": annotation})
         try:
-            return typing.get_type_hints(holder, self._globals, self._locals, True)["it"]
+            return aliases.evaluated(annotation, self._globals, self._locals)
         except NameError as error:
             raise ValueError(
                 f"one of its annotations cannot be resolved ({error}). Define the name above the "
@@ -130,6 +129,11 @@ class Signature(Handler):
         elif question := next((mark for mark in marks if isinstance(mark, Question)), None):
             default = _EMPTY if parameter.default is question else parameter.default
             self._asked.append((parameter.replace(annotation=kind, default=default), question))
+        elif _has_inner_marker(kind):
+            raise ValueError(
+                f"the client would choose {name!r}, because its Depends() or its question is "
+                "inside another type. Put Annotated outermost, as in Annotated[User | None, ...]"
+            )
         else:
             self.fields[name] = self._field(parameter, notes)
 
@@ -168,6 +172,15 @@ def _open_signature(function: Callable[..., Any]) -> tuple[inspect.Signature, se
     left = {name: each for name, each in outer.parameters.items() if name not in keywords}
     fixed |= {*inner.parameters, *keywords} - left.keys()
     return outer.replace(parameters=list(left.values())), fixed
+
+
+def _has_inner_marker(annotation: Any) -> bool:
+    return any(
+        isinstance(each, Question)
+        or foreign.is_instance(each, foreign.DEPENDENCY_MARKER)
+        or _has_inner_marker(each)
+        for each in typing.get_args(annotation)
+    )
 
 
 def innermost(function: Callable[..., Any]) -> Any:

@@ -14,7 +14,7 @@ from mcp_asgi.pages import clients
 from mcp_asgi.pages.page import MAX_FORM_BYTES, Page
 from mcp_asgi.pages.rendering import Templates
 from mcp_asgi.protocol import jsonrpc
-from mcp_asgi.protocol.errors import ConfigurationError, McpError, Refusal
+from mcp_asgi.protocol.errors import INTERNAL_ERROR, ConfigurationError, McpError, Refusal
 from mcp_asgi.protocol.hosts import is_loopback
 from mcp_asgi.protocol.jsonrpc import Json, Params
 from mcp_asgi.protocol.replies import JSON, Reply
@@ -147,6 +147,7 @@ def is_safe_to_show(request: HttpRequest) -> bool:
 
 
 def error_page(page: Page, error: McpError) -> Reply:
-    reply = page.render("error.html", max(error.status, 400), message=error.message)
+    status = max(error.status, 500 if error.code == INTERNAL_ERROR else 400)
+    reply = page.render("error.html", status, message=error.message)
     reply.headers |= error.headers
     return reply

@@ -104,6 +104,7 @@ def test_call_draws_a_bar_on_a_terminal(deployed, monkeypatch):
         (["call", "{url}/mcp", "add", "1"], "Expected name=value"),
         (["call", "{url}/mcp", "nap", "seconds=30", "--timeout=0.3"], "no answer in time"),
         (["list", "{url}/keyed"], "wants a login (401)"),
+        (["list", "{url}/keyed", "--header", "Authorization: Bearer x"], "(401). Authentication"),
         (["list", "{url}/keyed/sse?key=hunter2"], "wants a login (401)"),
         (["list", "{url}/nothing/sse?key=hunter2"], "HTTP 404"),
         (["list", "{url}/nothing"], "HTTP 404"),

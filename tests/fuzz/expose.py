@@ -134,7 +134,7 @@ def check_table(body, media_type, delimiter):
 
 @target(
     'a,b\r\n1,"c\r\nd"\r\n2,"e ""f"""\r\n3,\r\n4,g',
-    "a\n\n1\r2\n3\n",
+    "a\n1\r2\n3\n",
     'a,b\n1,5" disk\n2,"c\nd"\n3,e\n4,f\n',
 )
 def csv_rows(data):

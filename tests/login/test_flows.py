@@ -459,6 +459,7 @@ def test_no_input_crashes_an_endpoint(site, form, metadata, raw):
         ({"guard": bool}, "needs load_user="),
         ({"guard": bool, "load_user": lambda: None}, "must take a user's id"),
         ({"password": lambda name: None, "load_user": lambda id: id}, "and a password"),
+        ({"password": lambda db, name, password: None}, "wrap it in a function"),
         ({"guard": bool, "scopes": ["orders"]}, "takes a dict"),
         ({"guard": bool, "url": "http://shop.example/mcp"}, "https://"),
         ({"guard": bool, "clients": [{"client_id": "a"}]}, "redirect_uris"),

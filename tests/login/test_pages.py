@@ -209,6 +209,13 @@ def test_the_browsers_session_ends(with_password, skip_ahead, ending):
     assert "Log in to" in text_of(copy.get("/pages/home"))
 
 
+def test_a_check_that_crashes_shows_a_page(make_site, caplog):
+    browser = make_site(login={"guard": None, "password": lambda name, word: 1 / 0}).browser()
+    page = log_in(browser, browser.get("/pages/home"))
+    assert (page.status_code, "That did not work" in text_of(page)) == (500, True)
+    assert "ZeroDivisionError" in caplog.text
+
+
 def test_guessing_is_limited_and_does_not_lock_the_user_out(with_password):
     guesser, user = with_password.browser(address="127.0.0.2"), with_password.browser()
     form = guesser.get("/pages/home")

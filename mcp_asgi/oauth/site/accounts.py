@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from mcp_asgi.handlers.caller import Caller, is_active, user_id_of
+from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.oauth.bearer import none_if_missing
 from mcp_asgi.protocol.errors import ConfigurationError, Refusal
@@ -36,8 +37,13 @@ class AppFunction:
                 f"SiteLogin cannot call {option}=, because {error}. Wrap it in a function."
             ) from None
         self._names = list(self._signature.fields)[: len(takes)]
-        if len(self._names) < len(takes):
-            raise ConfigurationError(f"SiteLogin's {option}= must take {' and '.join(takes)}.")
+        parameters = signature_of(function).parameters
+        others = [parameters[name] for name in list(self._signature.fields)[len(takes) :]]
+        if len(self._names) < len(takes) or any(each.default is each.empty for each in others):
+            raise ConfigurationError(
+                f"SiteLogin's {option}= must take {' and '.join(takes)}. Beside that it can have "
+                "only `request` and FastAPI dependencies, so wrap it in a function of that form."
+            )
 
     async def __call__(self, caller: Caller, *values: str) -> Any:
         signature = self._signature

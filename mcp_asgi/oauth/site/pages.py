@@ -14,7 +14,6 @@ from mcp_asgi.oauth.site.provider import Provider
 from mcp_asgi.oauth.site.visitor import access_of
 from mcp_asgi.pages.page import MAX_FORM_BYTES, Page
 from mcp_asgi.pages.site import HOME, Pages, PageView, error_page
-from mcp_asgi.protocol.errors import McpError
 from mcp_asgi.protocol.replies import Reply
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.runtime.waiting import blocking
@@ -87,8 +86,8 @@ class SitePages(Pages):
             if page.is_post:
                 page = self.new_page(exchange, await exchange.read(MAX_FORM_BYTES))
             return await self._password.form(page)
-        except McpError as error:
-            return error_page(page, error)
+        except Exception as problem:
+            return error_page(page, await explain(exchange.caller, problem, "the login form"))
 
     async def identify(self, page: Page) -> None:
         caller = page.caller
