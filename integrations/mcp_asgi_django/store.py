@@ -143,10 +143,20 @@ class DjangoStore(Store):
     def release(self) -> None:
         connections[router.db_for_write(self._model)].close_if_unusable_or_obsolete()
 
+    def disconnect(self) -> None:
+        # With CONN_MAX_AGE, only the garbage collector would close it, and perhaps much later.
+        connections[router.db_for_write(self._model)].close()
+
 
 def _run[T](work: Callable[[str], T], alias: str) -> T:
     with unavailable_on(Error):
-        return work(alias)
+        try:
+            return work(alias)
+        except Error:
+            # Django replaces a broken connection only between requests, and a call may wait long.
+            if not connections[alias].in_atomic_block:
+                connections[alias].close()
+            raise
 
 
 def _run_and_close[T](work: Callable[[str], T], alias: str) -> T:

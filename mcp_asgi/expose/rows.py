@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,7 @@ _MAX_DEPTH = 4
 # A line break in a quoted value is part of it. A quote opens one only at the start of the value,
 # and is text anywhere else, as in `5" disk`.
 _ROW = rb'(?!\Z)(?:[^"\r\n]+|(?<![^%b\r\n])"[^"]*(?:""[^"]*)*"?|")*(?:\r\n?|\n)?'
+_LINE = re.compile(rb"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
 _ROW_OF = {
     "text/csv": re.compile(_ROW % b",;"),
     "text/tab-separated-values": re.compile(_ROW % b"\t"),
@@ -53,13 +55,18 @@ def cut_json(body: bytes, limit: int, skip: int, depth: int = 0) -> Cut | None:
 
 
 def cut_lines(body: bytes, media_type: str, limit: int, skip: int, is_partial: bool) -> Cut:
-    row = _ROW_OF.get(media_type)
-    lines = row.findall(body) if row else body.splitlines(keepends=True)
+    """The rows are read one by one, since a list of short ones takes many times their size."""
+    lines = (each[0] for each in _ROW_OF.get(media_type, _LINE).finditer(body))
     if is_partial:
-        del lines[-1:]  # It may have been broken off.
-    head = lines.pop(0) if LINE_TYPES[media_type] and lines else b""
-    kept = _fitting(lines[skip:], limit - len(head), 0)
-    return Cut(head + b"".join(lines[skip : skip + kept]), kept, len(lines))
+        lines = (line for line, _ in pairwise(lines))  # The last may have been broken off.
+    kept = bytearray(next(lines, b"") if LINE_TYPES[media_type] else b"")
+    shown = total = 0
+    for line in lines:
+        if total == skip + shown and len(kept) + len(line) <= limit:
+            kept += line
+            shown += 1
+        total += 1
+    return Cut(bytes(kept), shown, total)
 
 
 def _fitting(rows: Sequence[Raw | bytes], room: int, separator: int) -> int:

@@ -100,6 +100,9 @@ class Store(ABC):
     def release(self) -> None:  # noqa: B027
         """A thread that serves no request calls this after its work, as a request's end would."""
 
+    def disconnect(self) -> None:  # noqa: B027
+        """A thread that may now end calls this, so that no connection outlasts it."""
+
 
 def digest(text: str) -> str:
     """Make a key, an owner or a tag of any text. A secret is stored only in this form."""

@@ -86,7 +86,7 @@ class BackgroundWriter:
         except Unavailable:
             store.release()
             return _RETRY_SECONDS
-        store.release()
+        store.disconnect()
         self._is_awake = False
         return 0 if self._records or self._jobs else None  # One may have come just now.
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 SECRET_KEY = "tasks"
@@ -13,6 +14,11 @@ DATABASES = {
         "ATOMIC_REQUESTS": True,
     }
 }
+if port := os.environ.get("TASKS_POSTGRES"):
+    DATABASES["default"] |= {"ENGINE": "django.db.backends.postgresql", "OPTIONS": {}}
+    DATABASES["default"] |= {"NAME": "postgres", "USER": "postgres", "HOST": "127.0.0.1"}
+    DATABASES["default"] |= {"PORT": port, "CONN_MAX_AGE": 600}
+    gc.disable()  # It would close the connections that have leaked, at a time of its own.
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

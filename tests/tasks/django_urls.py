@@ -2,6 +2,7 @@ import time
 
 from django.contrib.auth.decorators import login_required, user_passes_test
 from django.contrib.auth.models import Group, User
+from django.db import transaction
 
 from mcp_asgi import ToolError
 from mcp_asgi_django import mcp_urls
@@ -22,6 +23,16 @@ def add_group(name: str, fail: bool = False, seconds: float = 0) -> str:
     if fail:
         raise ToolError("Undone.")
     return name
+
+
+@mcp.tool(task=True)
+@transaction.non_atomic_requests
+def outside() -> str:
+    """It uses no database, and so outlasts a connection that breaks."""
+    tools.note("start", "outside")
+    while not tools.is_set("go"):
+        time.sleep(0.02)
+    return "Done outside"
 
 
 @mcp.tool

@@ -213,6 +213,19 @@ def test_an_idempotent_task_that_keeps_killing_its_worker_is_given_up(make):
     assert len(attempts) == 3
 
 
+@pytest.mark.parametrize(("failures", "status"), [(9, "completed"), (10, "failed")])
+def test_a_task_goes_back_to_the_queue_if_the_app_fails_before_it_starts(make, failures, status):
+    def load_user(name):
+        if outage:
+            raise outage.pop()
+        return name
+
+    outage = [OSError("The database is down.")] * failures
+    client = Client(make(ThreadTasks(load_user=load_user)), user="ann", capabilities=WITH_TASKS)
+    assert finished(client, client.call("rebuild").raw["taskId"])["status"] == status
+    assert outage == []
+
+
 def test_through_the_gateway_it_takes_the_way_of_other_clients(make):
     with hosting(wsgi_app(make(ThreadTasks(wait=0)), auth=None)) as url:
         front = Server("front")

@@ -109,7 +109,7 @@ class ThreadTasks(TaskBackend):
             logger.exception("A task's run was interrupted")
         finally:
             self._free.release()
-            worker.tasks.store.release()
+            worker.tasks.store.disconnect()
 
     def _claim_oldest(self, worker: Worker) -> Run | None:
         # A process that is stopping leaves the queue to those that take its place.

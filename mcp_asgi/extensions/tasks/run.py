@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from mcp_asgi.extensions.tasks.task import Task, TaskInput
+from mcp_asgi.extensions.tasks.task import MAX_FALSE_STARTS, Task, TaskInput
 from mcp_asgi.handlers.call import Call
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.failures import Unexpected
@@ -60,7 +60,18 @@ class Run:
             if self._call is not None and not isinstance(problem, McpError):
                 raise  # The request was torn down under the handler.
             error = self._explain(problem)
+            if self._may_start_later(problem):
+                return Task.put_back
         return Task.stop if error.code == CANCELLED else partial(Task.fail, error=error)
+
+    def _may_start_later(self, problem: Exception) -> bool:
+        """Whether the app has failed before the call began, as it does when its database is down.
+
+        Saving that step waits for the store, so one outage of it costs only one try.
+        """
+        is_refusal = isinstance(problem, Refusal) and problem.status < 500
+        has_tries_left = self.task.false_starts + 1 < MAX_FALSE_STARTS
+        return self._call is None and not is_refusal and has_tries_left
 
     async def _call_tool(self, server: ServerState, given: TaskInput, caller: Caller) -> Json:
         task, data = self.task, given.params.encode()

@@ -21,6 +21,7 @@ from mcp_asgi.runtime import timers
 
 FORMAT_VERSION = 1
 MAX_ATTEMPTS = 3  # Of an idempotent task whose workers die, as it may be what kills them.
+MAX_FALSE_STARTS = 10  # After an outage, each thread may find its own connection broken.
 POLL_MILLISECONDS = 1000
 
 State = Literal["queued", "running", "asking", "completed", "failed", "cancelled"]
@@ -60,6 +61,7 @@ class Task(Struct, kw_only=True):
     run: str | None = None  # The run that holds the lease.
     reprieves: int = 0  # How often others have found the lease over, and extended it a little.
     lost_runs: int = 0
+    false_starts: int = 0  # Runs in which the app has failed before the handler could start.
     cancel_requested: bool = False
     progress: Json = {}  # The `progress`, `total` and `message` of the last report.
 
@@ -118,6 +120,11 @@ class Task(Struct, kw_only=True):
 
     def stop(self) -> bool:
         return self._enter("cancelled")
+
+    def put_back(self) -> bool:
+        """The handler has not started, so it is safe to try again."""
+        self.false_starts += 1
+        return self.stop() if self.cancel_requested else self.queue()
 
     def lose(self) -> bool:
         """The run has ended, and nobody knows how far it got."""

@@ -69,7 +69,7 @@ class Worker:
 
     def _keep_leases(self) -> float | None:
         if not self._runs:
-            self.tasks.store.release()
+            self.tasks.store.disconnect()
             return None
         try:
             for run in list(self._runs):

@@ -1,6 +1,7 @@
 """The site's users: load one by id, and tell whether their login still stands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,18 @@ from mcp_asgi.handlers.caller import Caller, is_active, user_id_of
 from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.oauth.bearer import none_if_missing
-from mcp_asgi.protocol.errors import ConfigurationError, Refusal
+from mcp_asgi.protocol.errors import ConfigurationError, Refusal, Unavailable
 from mcp_asgi.runtime.job import Job
+from mcp_asgi.runtime.loggers import get_logger
 from mcp_asgi.store.base import digest
+
+logger = get_logger()
 
 # Where Django, Flask-Security and the common templates keep what changes with a password.
 _PASSWORD_FIELDS = ("password", "password_hash", "hashed_password", "fs_uniquifier")
+# Every driver and ORM has the first two names, for a database that is down, locked or full.
+# The last is SQLAlchemy's, for a pool whose connections are all waiting.
+_OUTAGES = {"OperationalError", "InterfaceError", "TimeoutError"}
 
 
 class Login(Struct, frozen=True, kw_only=True):
@@ -60,10 +67,11 @@ class Accounts:
 
     async def load(self, caller: Caller, user_id: str) -> Any:
         """Return the active user who has this id, or None."""
-        if self._load_user is None:
-            user = await none_if_missing(caller.load_user(user_id))
-        else:
-            user = await self._load_user(caller, user_id)
+        with _unavailable_in_outage():
+            if self._load_user is None:
+                user = await none_if_missing(caller.load_user(user_id))
+            else:
+                user = await self._load_user(caller, user_id)
         return user if is_active(user) else None
 
     async def user_of(self, caller: Caller, login: Login) -> Any:
@@ -89,6 +97,19 @@ class Accounts:
                 "look users up by their get_id(), pk or id."
             )
         return user
+
+
+@contextmanager
+def _unavailable_in_outage() -> Iterator[None]:
+    """The users' database gets the store's 503, on which clients keep their tokens."""
+    try:
+        yield
+    except Exception as error:
+        if _OUTAGES.isdisjoint(cls.__name__ for cls in type(error).__mro__):
+            raise
+        # SQLAlchemy's own message would quote the statement's values.
+        logger.error("A user cannot be loaded: %s", getattr(error, "orig", None) or error)
+        raise Unavailable("The server's database cannot be reached just now.") from error
 
 
 def fingerprint(user: Any, user_id: str) -> str:

@@ -6,6 +6,7 @@ Each access token's record repeats what its grant allows, so that a call takes o
 
 import secrets
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -56,6 +57,7 @@ class Grant(Struct, frozen=True):
     destination: str = ""
     last_used_at: float | None = None
     refresh_tokens: dict[str, float | None] = field(default_factory=dict)
+    is_revoked: bool = False  # It is being deleted, and the store may have failed half-way.
 
 
 class StoredGrant(NamedTuple):
@@ -127,7 +129,9 @@ class Grants:
             self.revoke(key)
             self._unused_code(text)  # Another worker has won the race, so this revokes and raises.
             raise Reused
-        self._revoke_excess(code.access.user_id)
+        # The code is spent, so the client could not try again. The next login makes room.
+        with suppress(Unavailable):
+            self._revoke_excess(code.access.user_id)
         return tokens
 
     def _unused_code(self, text: str) -> tuple[Record, Code]:
@@ -157,7 +161,7 @@ class Grants:
         """Return None if another request has changed the grant in the meantime."""
         now = time.time()
         kept = _after_use(grant.refresh_tokens, digest(token), now)
-        if kept is None:
+        if kept is None or grant.is_revoked:
             self.revoke(record.key)
             raise Reused
         tokens = _new_tokens(access, token.partition(".")[0])
@@ -186,10 +190,19 @@ class Grants:
             self._store.update(replace(found.record, data=_encode(grant)))
 
     def revoke(self, key: str) -> None:
-        # Should the store fail half-way, no token is left that has no grant to revoke it by.
+        """The order lets a client repeat this with either token, should the store fail half-way.
+
+        Once the grant is marked, no refresh hands out a token that the deletion could miss.
+        """
+        self._mark_revoked(key)
         self._store.delete_tagged("token", key)
         self._store.delete("grant", key)
-        self._store.delete_tagged("token", key)  # A refresh may have added one just now.
+
+    def _mark_revoked(self, key: str) -> None:
+        while (found := self.find(key)) and not found.grant.is_revoked:
+            data = _encode(replace(found.grant, is_revoked=True))
+            if self._store.update(replace(found.record, data=data)):
+                return
 
     def _revoke_excess(self, user_id: str) -> None:
         """Clients log in anew and abandon their old grants, so the longest idle make room."""
@@ -209,7 +222,8 @@ class Grants:
 def access_of(store: Store, grant_key: str) -> Access | None:
     """What a grant allows, unless it has been revoked. The key must not be a client's to choose."""
     record = store.get("grant", grant_key)
-    return _stored(record).grant.access if record else None
+    grant = record and _stored(record).grant
+    return grant.access if grant and not grant.is_revoked else None
 
 
 def _after_use(tokens: dict[str, float | None], used: str, now: float) -> Json | None:
