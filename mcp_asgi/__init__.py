@@ -35,7 +35,6 @@ lazy from mcp_asgi import gateway  # It needs an extra, and is slow to import.
 
 
 def _include_upstream(*args: Any, **options: Any) -> object:
-
     return gateway.include(*args, **options)
 
 

@@ -54,7 +54,6 @@ def _guard(classes: dict[str, list[Any]]) -> Callable[[Callable[..., Any]], Call
 
 def _admit(view: Any, request: Any, authenticates: bool) -> None:
     """Run an APIView's checks without its content negotiation, which refuses event streams."""
-
     request._dont_enforce_csrf_checks = True  # The endpoint's Origin check stands in for it.
     user = getattr(request, "user", None)
     if not authenticates and getattr(user, "is_authenticated", False):

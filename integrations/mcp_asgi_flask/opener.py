@@ -122,7 +122,6 @@ class OpenedView:
         return self._opened.check_user(user)
 
     def _user_of_token(self) -> Any:
-
         with suppress(UserLookupError):
             verify_jwt_in_request(locations=["headers"])
             return self._caller.host_user
@@ -131,7 +130,6 @@ class OpenedView:
 
 def _add_access_token(app: Flask, request: Request, identity: str) -> None:
     """`jwt_required` looks at nothing but the request, so the request gets a real token."""
-
     key = "HTTP_" + app.config["JWT_HEADER_NAME"].upper().replace("-", "_")
     value = f"{app.config['JWT_HEADER_TYPE']} {create_access_token(identity)}"
     request.environ[key] = value.strip()

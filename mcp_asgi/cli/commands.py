@@ -83,7 +83,6 @@ def stdio(target: str) -> None:
 @click.option("--allow-origin", "origins", multiple=True, help="Let pages on this origin call.")
 def serve(target: str, host: str, port: int, path: str, origins: tuple[str, ...]) -> None:
     """Serve TARGET over HTTP, with no login."""
-
     app = asgi_app(targets.load(target), path, auth=None, allowed_origins=origins)
     if host not in _LOOPBACK:
         click.echo(f"Warning: there is no login. Whoever reaches {host} can call.", err=True)
@@ -98,7 +97,6 @@ def serve(target: str, host: str, port: int, path: str, origins: tuple[str, ...]
 @click.option("--config", type=click.Path(exists=True, dir_okay=False), help="An mcpServers file.")
 def bridge(url: str | None, headers: dict[str, str], config: str | None) -> None:
     """Be a local stdio server for a remote one, or for all those in a file."""
-
     take_over()
     serve_stdio(gateway.bridge(url, headers=headers, config=config))
 
@@ -148,7 +146,6 @@ def config(
     target: tuple[str, ...], headers: dict[str, str], name: str | None, bridged: bool
 ) -> None:
     """Print the mcpServers entry for TARGET, or for a command given after `--`."""
-
     found_name, found = entry(target, headers, bridged)
     _print_json({"mcpServers": {name or found_name: found}})
 
@@ -160,7 +157,6 @@ def config(
 @_json
 def check(url: str, headers: dict[str, str], timeout: float, as_json: bool) -> None:
     """Examine the deployment at URL, without calling any tool. Exit with 1 if it has a fault."""
-
     findings = [each._asdict() for each in examine(targets.url(url), headers, timeout)]
     (_print_json if as_json else display.findings)(findings)
     sys.exit(1 if any(each["status"] == "fail" for each in findings) else 0)

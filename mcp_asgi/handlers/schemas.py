@@ -179,7 +179,6 @@ def mirrored_headers(schema: Json) -> dict[str, tuple[str, ...]]:
 
 def checker(schema: Json) -> Callable[[Any], list[tuple[tuple[Any, ...], str]]]:
     """Compile a raw JSON Schema into a function from a value to its (path, problem) pairs."""
-
     default: Any = None if "$schema" in schema else jsonschema.Draft202012Validator
     dialect = jsonschema.validators.validator_for(schema, default)
     if dialect is None:

@@ -32,7 +32,6 @@ class Templates:
 
 @cache
 def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
-
     ours = jinja2.PrefixLoader({"default": jinja2.FileSystemLoader(_OURS)})
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.FileSystemLoader(folders), ours]),

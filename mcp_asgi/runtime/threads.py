@@ -8,8 +8,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
+
+lazy from greenlet import getcurrent
 
 from mcp_asgi.runtime.loggers import get_logger
 
@@ -90,6 +93,24 @@ class Daemon:
                         return
 
 
+class _LoopAmongGreenlets(asyncio.SelectorEventLoop):
+    """Under gevent, `to_thread` runs its work in a greenlet on the loop's own thread.
+
+    asyncio then takes the loop to be awake, and would never wake it for the result.
+    """
+
+    def __init__(self) -> None:
+        self._own_greenlet = getcurrent()
+        super().__init__()
+
+    def call_soon[*Ts](
+        self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
+    ) -> asyncio.Handle:
+        if getcurrent() is self._own_greenlet:
+            return super().call_soon(callback, *args, context=context)
+        return self.call_soon_threadsafe(callback, *args, context=context)
+
+
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
@@ -109,7 +130,8 @@ def background_loop() -> asyncio.AbstractEventLoop:
 
 def _run_loop(pid: int, ready: Callable[[], None]) -> None:
     try:
-        loop = asyncio.new_event_loop()  # gevent ties a selector to the thread that makes it.
+        # gevent ties a selector to the thread that makes it.
+        loop = _LoopAmongGreenlets() if gevent_active() else asyncio.new_event_loop()
         first = _loops.setdefault(pid, loop) is loop
     finally:
         ready()

@@ -51,7 +51,6 @@ def enabled() -> bool:
 
 @cache
 def _instruments() -> _Instruments:
-
     meter = metrics.get_meter("mcp_asgi")
 
     def seconds(name: str, description: str) -> Any:
@@ -108,7 +107,6 @@ def connected(network: str | None) -> Iterator[None]:
 @contextmanager
 def span(call: Call, name: str | None) -> Iterator[Callable[[str, int | None], None]]:
     """Trace a request. What this yields marks it as failed, with a type and a JSON-RPC code."""
-
     instruments = _instruments()
     title, labels, details = _describe(call, name)
     parent, links = _parent(call)
@@ -155,7 +153,6 @@ def _describe(call: Call, name: str | None) -> tuple[str, dict[str, str], dict[s
 
 def _parent(call: Call) -> tuple[Any, list[Any]]:
     """The client's trace is the parent. The HTTP request's own span, if any, is then a link."""
-
     carrier = {key: value for key, value in call.meta.items() if isinstance(value, str)}
     parent = propagate.extract(carrier) if carrier else None
     if parent is None or not trace.get_current_span(parent).get_span_context().is_valid:

@@ -131,6 +131,25 @@ def test_gevent(host):
         assert "Traceback" not in site.log
 
 
+def test_an_async_handler_can_use_a_thread_under_gevent():
+    script = """
+        from gevent import monkey
+        monkey.patch_all()
+        import asyncio, time
+        from mcp_asgi import Server
+        from mcp_asgi.testing import Client
+
+        async def wait() -> str:
+            return await asyncio.to_thread(lambda: time.sleep(0.05) or "Done.")
+
+        mcp = Server("gevent")
+        mcp.tool(wait)
+        print(Client(mcp).call("wait").value)
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    assert subprocess.run(command, capture_output=True, timeout=60).stdout == b"Done.\n"
+
+
 def use_async_handlers(wire):
     """Each of these crosses between gevent's thread and the loop's."""
     for _ in range(20):

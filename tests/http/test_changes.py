@@ -57,7 +57,7 @@ def test_a_script_can_notify(site):
 
 
 def test_adding_and_removing_at_run_time(site, era):
-    wire, name = site.wire(era), tag()
+    wire, name = site.wire(era), "tool_" + tag()
     events = subscribe(site.wire(era))
     for on in (True, False):
         site.wire().call("toggle", name=name, on=on)

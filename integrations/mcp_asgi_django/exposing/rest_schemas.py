@@ -87,7 +87,6 @@ class ViewDescriber:
         return operation, components
 
     def _by_spectacular(self) -> tuple[Json, Json]:
-
         registry = self._generator.registry
         with GENERATOR_STATS.silence():  # Its advice is about the API's own documentation.
             operation = self._view.schema.get_operation(

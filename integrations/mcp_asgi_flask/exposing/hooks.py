@@ -94,7 +94,6 @@ def _start(app: Flask, **_: Any) -> None:
 
 def _add_csrf_token(app: Flask, state: HookState) -> None:
     """Give Flask-WTF's CSRFProtect a real token. The endpoint has checked the Origin."""
-
     field, was_modified = app.config.get("WTF_CSRF_FIELD_NAME", "csrf_token"), session.modified
     state.csrf_field = None if field in session else field
     token = generate_csrf()

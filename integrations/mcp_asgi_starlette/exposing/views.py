@@ -143,7 +143,6 @@ def _login_problem(chain: Chain) -> str | None:
 
 def _reads_credentials(dependant: Any) -> bool:
     """Whether there is a security scheme, or a parameter for a cookie or for `Authorization`."""
-
     return (
         isinstance(dependant.call, SecurityBase)
         or bool(dependant.cookie_params)

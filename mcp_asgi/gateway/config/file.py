@@ -51,7 +51,6 @@ def _parse(path: Path) -> Any:
 
 
 def _parse_json(text: str) -> Any:
-
     try:
         return json.loads(text)  # Far quicker, and some clients keep megabytes in this file.
     except ValueError:
