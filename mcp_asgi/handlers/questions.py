@@ -5,8 +5,8 @@ import operator
 import string
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Sequence
+from functools import reduce
 from inspect import Parameter
 from types import NoneType
 from typing import Any, Self
@@ -17,9 +17,8 @@ from msgspec import Struct
 from pydantic import BaseModel, Field
 from pydantic.alias_generators import to_camel
 
-from mcp_asgi.handlers.arguments import Arguments
+from mcp_asgi.handlers.forms import form_for
 from mcp_asgi.handlers.introspection import signature_of
-from mcp_asgi.handlers.repair import InvalidArguments
 from mcp_asgi.protocol import versions
 from mcp_asgi.protocol.content import EmbeddedResource, Message, block
 from mcp_asgi.protocol.errors import Declined, ToolError
@@ -130,7 +129,7 @@ class Ask(Question):
         upfront: bool = False,
     ) -> None:
         self.message, self.url, self.key, self.upfront = message, url, key, upfront
-        self.form = None if url else _form(Confirm if form is None else form)
+        self.form = None if url else form_for(Confirm if form is None else form)
 
     def params(self, version: str) -> Json:
         if self.form is None:
@@ -164,7 +163,7 @@ class Ask(Question):
             kind = _without_none(kind)
         else:
             _check_placeholders(str(self.message), arguments)
-        bound.form = None if self.url else _form(kind)
+        bound.form = None if self.url else form_for(kind)
         return bound
 
     def filled(self, arguments: Json, message: str | None = None) -> Self:
@@ -308,52 +307,3 @@ def _check_placeholders(text: str, arguments: Sequence[str]) -> None:
     for _, field, _, _ in string.Formatter().parse(text):
         if field is not None and field.replace("[", ".").partition(".")[0] not in arguments:
             raise ValueError(f"its question mentions {{{field}}}, which is not an argument")
-
-
-class _Form:
-    def __init__(self, kind: Any) -> None:
-        self._raw = isinstance(kind, Mapping)
-        if self._raw:
-            self._arguments = Arguments({}, raw_schema=dict(kind), takes_extra=True)
-            self.schema = self._arguments.schema
-            return
-        self._arguments = Arguments({"value": kind}, ignore_extra=True)
-        inner = self._arguments.schema["properties"]["value"]
-        self._single = inner.get("type") != "object"
-        outer = self._arguments.schema if self._single else inner
-        fields = {name: _flat(name, each) for name, each in outer.get("properties", {}).items()}
-        self.schema = {"type": "object", "properties": fields}
-        if "required" in outer:
-            self.schema["required"] = outer["required"]
-
-    def read(self, content: Json) -> Any:
-        whole = self._raw or self._single
-        try:
-            values = self._arguments.parse(
-                msgspec.json.encode(content if whole else {"value": content})
-            )
-        except InvalidArguments as error:
-            problems = error.message.partition("\n")[2].replace("- value.", "- ")
-            raise ToolError(f"The answer does not fit the form:\n{problems}") from None
-        return values if self._raw else values["value"]
-
-
-def _flat(name: str, schema: Json) -> Json:
-    """Fit a field to the small subset of JSON Schema that forms allow."""
-    choices = [each for each in schema.get("anyOf", [schema]) if each.get("type") != "null"]
-    field = {k: v for k, v in (choices[0] | schema).items() if k != "anyOf" and v is not None}
-    kind = field.get("type")
-    items = field["items"] if kind == "array" else {}
-    choice_list = "enum" in items and items.get("type") == "string"
-    if kind not in ("string", "integer", "number", "boolean") and not choice_list:
-        raise ValueError(f"the form field {name!r} must be text, a number, a bool or a choice")
-    if field.get("format") not in ("email", "uri", "date", "date-time"):
-        field.pop("format", None)
-    return field
-
-
-_typed_form = lru_cache(256)(_Form)
-
-
-def _form(kind: Any) -> _Form:
-    return _Form(kind) if isinstance(kind, Mapping) else _typed_form(kind)

@@ -18,6 +18,7 @@ from mcp_asgi.http.open_streams import NoRoom, streams
 from mcp_asgi.legacy import session_ids
 from mcp_asgi.legacy.session import LegacySession
 from mcp_asgi.legacy.session_ids import RECORD_SECONDS, Session, UnknownSession
+from mcp_asgi.legacy.settings import renew_subscriptions
 from mcp_asgi.protocol import jsonrpc, versions
 from mcp_asgi.protocol.errors import INVALID_REQUEST, McpError, Refusal, Unavailable
 from mcp_asgi.protocol.jsonrpc import RpcMessage
@@ -191,7 +192,7 @@ async def get(mount: Mount, exchange: Exchange) -> Reply:
             changes = Changes(hub, resumed[1] if resumed else await hub.end(BROADCAST))
             # A message may go out on one stream only, so the newest takes over.
             await hub.put(session.key, "stream", stream_id, RECORD_SECONDS)
-            await legacy.renew_subscriptions()
+            await renew_subscriptions(mount.server, legacy.caller, session, legacy.record)
     except NoRoom as error:
         raise not_allowed(error.message) from None
     chunks = _session_stream(mount, session, stream, changes, stream_id)

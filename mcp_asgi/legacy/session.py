@@ -16,27 +16,25 @@ from msgspec.structs import replace
 
 from mcp_asgi.backplane.base import BackplaneError, Record
 from mcp_asgi.handlers import questions
-from mcp_asgi.handlers.call import Call
+from mcp_asgi.handlers.call import Call, Method
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.failures import error_response
-from mcp_asgi.legacy import session_ids
+from mcp_asgi.legacy import session_ids, settings
 from mcp_asgi.legacy.call_log import CallLogWriter, CallRef, question_id
-from mcp_asgi.legacy.session_ids import RECORD_SECONDS, Handshake, Session
+from mcp_asgi.legacy.session_ids import Handshake, Session
 from mcp_asgi.protocol import jsonrpc, versions
 from mcp_asgi.protocol.errors import (
     CANCELLED,
-    INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     McpError,
     ToolError,
     quoted,
 )
-from mcp_asgi.protocol.jsonrpc import Json, Params, RequestId, RpcMessage
+from mcp_asgi.protocol.jsonrpc import Json, RequestId, RpcMessage
 from mcp_asgi.runtime.job import Job
 from mcp_asgi.runtime.loggers import get_logger
-from mcp_asgi.server import dispatch, subscriptions
-from mcp_asgi.server.dispatch import required
+from mcp_asgi.server import dispatch
 from mcp_asgi.server.state import ServerState
 
 logger = get_logger()
@@ -44,7 +42,6 @@ logger = get_logger()
 _CANCEL_SECONDS = 10
 _NOT_RUN = ToolError("Not run, because an earlier call in the batch failed. Send it by itself.")
 _UNDONE = ToolError("This call ran, but a later one in the batch failed, which may have undone it.")
-_STATELESS_ONLY = ("server/discover", "subscriptions/listen")
 
 
 class StoredCall(Struct):
@@ -107,12 +104,11 @@ class LegacySession(Struct):
             call.resumed, call.last_progress = True, resumed.reported
         if self.writer is not None:
             call.emit, call.capabilities = self.writer.emit, self.session.capabilities
-            call.log_level = self.record.get("level", b"info").decode()
+            call.log_level = settings.log_level(self.record)
         elif extensions := self.session.capabilities.get("extensions"):
             call.capabilities = {"extensions": extensions}  # No question could reach the client.
         self.began(call)
-        own = _SESSION_METHODS.get(method)
-        result = await dispatch.dispatch(self.server, call, partial(own, self) if own else None)
+        result = await dispatch.dispatch(self.server, call, self._session_method(method))
         if result.get("resultType") == "input_required":
             assert self.writer is not None
             state, asked = result["requestState"], result["inputRequests"]
@@ -261,7 +257,24 @@ class LegacySession(Struct):
                 return
         await hub.put(key, "cancelled", b"1", _CANCEL_SECONDS)
 
-    # Methods that the stateless protocol does not have
+    # Methods
+
+    def _session_method(self, name: str) -> Method | None:
+        """Return a method in which sessions differ from the stateless protocol, or None."""
+        match name:
+            case "initialize":
+                return self._initialize
+            case "ping":
+                return _ping
+            case "logging/setLevel":
+                return partial(settings.set_level, self.server)
+            case "resources/subscribe":
+                return partial(settings.subscribe, self.server, self.record)
+            case "resources/unsubscribe":
+                return partial(settings.unsubscribe, self.server)
+            case "server/discover" | "subscriptions/listen":
+                return _stateless_only
+        return None
 
     async def _initialize(self, call: Call) -> Json:
         self.negotiated = session_ids.negotiate(call.params, self.offered)
@@ -271,69 +284,13 @@ class LegacySession(Struct):
             "serverInfo": self.server.info,
         } | introduction
 
-    async def _ping(self, call: Call) -> Json:
-        return {}
 
-    async def _set_level(self, call: Call) -> Json:
-        level = required(call.params.level, "level")
-        if level not in versions.LOG_LEVELS:
-            raise McpError(INVALID_PARAMS, f"Unknown log level: {quoted(level)}")
-        return await self._store_setting("level", level.encode())
-
-    async def _subscribe(self, call: Call) -> Json:
-        uri = required(call.params.uri, "uri")
-        subscriptions.check_subscriptions({uri, *self._subscriptions()})
-        await dispatch.admit_subscription(self.server, uri, call)
-        await self.server.catalog.sources.watch([uri], call)
-        return await self._store_setting(subscriptions.SUBSCRIBED + uri, b"1")
-
-    def _subscriptions(self) -> list[str]:
-        fields = (name for name in self.record if name.startswith(subscriptions.SUBSCRIBED))
-        return [name.removeprefix(subscriptions.SUBSCRIBED) for name in fields]
-
-    async def renew_subscriptions(self) -> None:
-        """Tell the gateway's upstreams again, since the worker that told them may be gone."""
-        sources, session = self.server.catalog.sources, self.session
-        if sources.offers and (uris := self._subscriptions()):
-            call = Call(
-                self.caller,
-                self.server,
-                0,
-                "resources/subscribe",
-                Params(),
-                session.version,
-                job=Job(self.caller),
-            )
-            call.session, call.capabilities = session.key, session.capabilities
-            await sources.watch(uris, call)
-
-    async def _unsubscribe(self, call: Call) -> Json:
-        field = subscriptions.SUBSCRIBED + required(call.params.uri, "uri")
-        await self.server.hub.take(self._require_session(), field)
-        await self.server.hub.settle()
-        return {}
-
-    async def _not_found(self, call: Call) -> Json:
-        raise McpError(METHOD_NOT_FOUND, f"{call.method} needs protocol {versions.STATELESS}.")
-
-    async def _store_setting(self, field: str, value: bytes) -> Json:
-        await self.server.hub.put(self._require_session(), field, value, RECORD_SECONDS)
-        await self.server.hub.settle()
-        return {}
-
-    def _require_session(self) -> str:
-        if not self.session.key:
-            raise McpError(INVALID_REQUEST, "This needs a session. Initialize first.")
-        return self.session.key
+async def _ping(call: Call) -> Json:
+    return {}
 
 
-_SESSION_METHODS = {
-    "initialize": LegacySession._initialize,
-    "ping": LegacySession._ping,
-    "logging/setLevel": LegacySession._set_level,
-    "resources/subscribe": LegacySession._subscribe,
-    "resources/unsubscribe": LegacySession._unsubscribe,
-} | dict.fromkeys(_STATELESS_ONLY, LegacySession._not_found)
+async def _stateless_only(call: Call) -> Json:
+    raise McpError(METHOD_NOT_FOUND, f"{call.method} needs protocol {versions.STATELESS}.")
 
 
 def check_batch(messages: list[RpcMessage], version: str) -> None:
