@@ -1,7 +1,6 @@
 """Cut a response that is too large at a whole row."""
 
 import re
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def cut_json(body: bytes, limit: int, skip: int, depth: int = 0) -> Cut | None:
     """The rows are the list itself, or the list that makes up the largest part of an object."""
     if body.startswith(b"["):
         items = msgspec.json.decode(body, type=list[Raw])
-        kept = _fitting(items[skip:], limit - 1, 1)
+        kept = _fitting(items[skip:], limit - 1)
         return Cut(msgspec.json.encode(items[skip : skip + kept]), kept, len(items))
     if not body.startswith(b"{") or body == b"{}" or depth == _MAX_DEPTH:
         return None
@@ -69,9 +68,9 @@ def cut_lines(body: bytes, media_type: str, limit: int, skip: int, is_partial: b
     return Cut(bytes(kept), shown, total)
 
 
-def _fitting(rows: Sequence[Raw | bytes], room: int, separator: int) -> int:
+def _fitting(rows: list[Raw], room: int) -> int:
     for count, row in enumerate(rows):
-        room -= len(row) + separator
+        room -= len(row) + 1  # A comma or the closing bracket follows each row.
         if room < 0:
             return count
     return len(rows)

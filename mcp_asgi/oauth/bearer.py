@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from mcp_asgi.handlers import foreign
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.handlers.token import Token
 from mcp_asgi.http.act_as import ActAs as ActAs
@@ -27,8 +28,6 @@ WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
 _UNQUOTABLE = re.compile(r"[^ !#-\[\]-~]")  # What RFC 6750 bars from a challenge's values.
-# Django's and SQLAlchemy's, by name, as the core imports neither.
-_NO_SUCH_ROW = {"ObjectDoesNotExist", "NoResultFound"}
 # Clients insist that the metadata name the very URL that they were given, which on the legacy
 # transport is another one. This query asks for that document.
 _FOR_SSE = "transport=sse"
@@ -147,7 +146,7 @@ async def none_if_missing(loading: Awaitable[Any]) -> Any:
     try:
         return await loading
     except Exception as error:
-        if _NO_SUCH_ROW.isdisjoint(cls.__name__ for cls in type(error).__mro__):
+        if not foreign.is_instance(error, foreign.MISSING_ROW):
             raise
         return None
 

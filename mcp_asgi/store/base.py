@@ -98,10 +98,10 @@ class Store(ABC):
         """Delete up to `PURGE_ROWS` records that have expired, and return their number."""
 
     def release(self) -> None:  # noqa: B027
-        """A thread that serves no request calls this after its work, as a request's end would."""
+        """Close this thread's connection if it is broken or too old, as a request's end does."""
 
     def disconnect(self) -> None:  # noqa: B027
-        """A thread that may now end calls this, so that no connection outlasts it."""
+        """Close this thread's connection. A background thread calls this before it ends."""
 
 
 def digest(text: str) -> str:
@@ -158,6 +158,11 @@ def unavailable_on(*errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        # SQLAlchemy's own message would quote the statement's values.
-        logger.error("The store has failed: %s", getattr(error, "orig", None) or error)
-        raise Unavailable("The server's database cannot be reached just now.") from error
+        raise report_outage("The store has failed", error) from error
+
+
+def report_outage(summary: str, error: Exception) -> Unavailable:
+    """Log a database's error, and return the one that the client gets."""
+    # SQLAlchemy's own message would quote the statement's values.
+    logger.error("%s: %s", summary, getattr(error, "orig", None) or error)
+    return Unavailable("The server's database cannot be reached just now.")

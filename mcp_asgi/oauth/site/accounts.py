@@ -11,12 +11,9 @@ from mcp_asgi.handlers.caller import Caller, is_active, user_id_of
 from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.oauth.bearer import none_if_missing
-from mcp_asgi.protocol.errors import ConfigurationError, Refusal, Unavailable
+from mcp_asgi.protocol.errors import ConfigurationError, Refusal
 from mcp_asgi.runtime.job import Job
-from mcp_asgi.runtime.loggers import get_logger
-from mcp_asgi.store.base import digest
-
-logger = get_logger()
+from mcp_asgi.store.base import digest, report_outage
 
 # Where Django, Flask-Security and the common templates keep what changes with a password.
 _PASSWORD_FIELDS = ("password", "password_hash", "hashed_password", "fs_uniquifier")
@@ -101,15 +98,13 @@ class Accounts:
 
 @contextmanager
 def _unavailable_in_outage() -> Iterator[None]:
-    """The users' database gets the store's 503, on which clients keep their tokens."""
+    """Answer 503 while the users' database is down, so that clients keep their tokens."""
     try:
         yield
     except Exception as error:
         if _OUTAGES.isdisjoint(cls.__name__ for cls in type(error).__mro__):
             raise
-        # SQLAlchemy's own message would quote the statement's values.
-        logger.error("A user cannot be loaded: %s", getattr(error, "orig", None) or error)
-        raise Unavailable("The server's database cannot be reached just now.") from error
+        raise report_outage("A user cannot be loaded", error) from error
 
 
 def fingerprint(user: Any, user_id: str) -> str:
