@@ -229,7 +229,10 @@ async def gated_async(gate: str, ctx: Context, quiet: bool = False) -> str:
         for _ in range(3000):
             if opened(gate):
                 break
-            if ctx.cancelled:  # Only a handler that Flask runs on a loop of its own gets here.
+            if ctx.cancelled:
+                # Another thread sets the flag just before it cancels the task. Only a handler
+                # that Flask runs on a loop of its own gets past this wait.
+                await asyncio.sleep(0.2)
                 note(f"{gate} cancelled")
             await asyncio.sleep(0.01)
         ctx.progress(2, 2, "after")
