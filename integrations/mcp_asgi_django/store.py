@@ -144,7 +144,7 @@ class DjangoStore(Store):
         connections[router.db_for_write(self._model)].close_if_unusable_or_obsolete()
 
     def disconnect(self) -> None:
-        # With CONN_MAX_AGE, only the garbage collector would close it, and perhaps much later.
+        # With CONN_MAX_AGE, `release` leaves the connection open, and it would outlive the thread.
         connections[router.db_for_write(self._model)].close()
 
 

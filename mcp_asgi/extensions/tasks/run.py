@@ -65,9 +65,10 @@ class Run:
         return Task.stop if error.code == CANCELLED else partial(Task.fail, error=error)
 
     def _may_start_later(self, problem: Exception) -> bool:
-        """Whether the app has failed before the call began, as it does when its database is down.
+        """Whether to queue the task again, because the app failed before the tool was called.
 
-        Saving that step waits for the store, so one outage of it costs only one try.
+        That happens when its database is down. The task goes back to the queue only once the
+        store can be written again, so a long outage of the store uses up just one try.
         """
         is_refusal = isinstance(problem, Refusal) and problem.status < 500
         has_tries_left = self.task.false_starts + 1 < MAX_FALSE_STARTS

@@ -20,8 +20,11 @@ from mcp_asgi.protocol.jsonrpc import Json
 from mcp_asgi.runtime import timers
 
 FORMAT_VERSION = 1
-MAX_ATTEMPTS = 3  # Of an idempotent task whose workers die, as it may be what kills them.
-MAX_FALSE_STARTS = 10  # After an outage, each thread may find its own connection broken.
+# An idempotent task runs again if its worker dies, but not forever, since it may be the cause.
+MAX_ATTEMPTS = 3
+# A false start is a run in which the app failed before it called the tool. One database outage can
+# cause several, because each thread finds out separately that its connection is broken.
+MAX_FALSE_STARTS = 10
 POLL_MILLISECONDS = 1000
 
 State = Literal["queued", "running", "asking", "completed", "failed", "cancelled"]

@@ -57,7 +57,8 @@ class Grant(Struct, frozen=True):
     destination: str = ""
     last_used_at: float | None = None
     refresh_tokens: dict[str, float | None] = field(default_factory=dict)
-    is_revoked: bool = False  # It is being deleted, and the store may have failed half-way.
+    # This is set before the grant is deleted, so that it cannot be refreshed if the deletion fails.
+    is_revoked: bool = False
 
 
 class StoredGrant(NamedTuple):
