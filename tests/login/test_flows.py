@@ -294,6 +294,24 @@ def test_access_ends_with_the_account_or_its_password(site, change):
     assert error_of(app.refresh(tokens)) == error_of(app.redeem(code)) == INVALID_GRANT
 
 
+@pytest.mark.parametrize("password", [None, ""])
+@pytest.mark.parametrize("field", ["username", "email"])
+def test_another_user_with_the_same_id_and_no_password_gets_no_connection(site, password, field):
+    site.users["customer"].password = password
+    app = site.app()
+    tokens, personal = app.log_in(site.customer), site.customer.new_token()
+    assert site.whoami(tokens)["user"] == site.whoami(personal)["user"] == "customer"
+    setattr(site.users["customer"], field, "someone else")
+    assert site.whoami(tokens) == site.whoami(personal) == 401
+    assert error_of(app.refresh(tokens)) == INVALID_GRANT
+
+
+def test_a_user_who_has_a_password_can_change_their_email(site):
+    tokens = site.app().log_in(site.customer)
+    site.users["customer"].email = "new@shop.example"
+    assert site.whoami(tokens)["user"] == "customer"
+
+
 def test_the_mounts_other_guards_apply_to_every_call_and_to_consent(make_site):
     allowed = {"customer"}
     site = make_site(guards=[lambda request: request.user.username in allowed])

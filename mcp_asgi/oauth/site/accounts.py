@@ -17,6 +17,7 @@ from mcp_asgi.store.base import digest, report_outage
 
 # Where Django, Flask-Security and the common templates keep what changes with a password.
 _PASSWORD_FIELDS = ("password", "password_hash", "hashed_password", "fs_uniquifier")
+_NAME_FIELDS = ("username", "email")
 # Every driver and ORM has the first two names, for a database that is down, locked or full.
 # The last is SQLAlchemy's, for a pool whose connections are all waiting.
 _OUTAGES = {"OperationalError", "InterfaceError", "TimeoutError"}
@@ -108,10 +109,19 @@ def _unavailable_in_outage() -> Iterator[None]:
 
 
 def fingerprint(user: Any, user_id: str) -> str:
-    """A digest that changes when the user's password does, if the user object shows that."""
+    """A digest that changes with the user's password, or with their name if they have none.
+
+    An id alone is not enough. A new user may get a deleted one's, and each tenant's database has
+    its own user 1.
+    """
+    values = _texts(user, _PASSWORD_FIELDS) or _texts(user, _NAME_FIELDS)
+    return digest(" ".join([user_id, *values]))
+
+
+def _texts(user: Any, fields: tuple[str, ...]) -> list[str]:
     if isinstance(user, Mapping):
-        values = [user.get(name) for name in _PASSWORD_FIELDS]
+        values = [user.get(name) for name in fields]
     else:
-        values = [getattr(user, name, None) for name in _PASSWORD_FIELDS]
+        values = [getattr(user, name, None) for name in fields]
     # Another kind of object may print differently in each process.
-    return digest(" ".join([user_id, *(str(v) for v in values if isinstance(v, str | bytes))]))
+    return [str(value) for value in values if isinstance(value, str | bytes) and value]
