@@ -44,6 +44,10 @@ class Call(CallInfo, kw_only=True):
             self.question_state = QuestionState(self)
         return self.question_state
 
+    def is_abandoned(self) -> bool:
+        """Whether the client has cancelled, and so would never learn that the work was done."""
+        return self.job.cancelled and not self.timed_out
+
     def why_stopped(self) -> McpError:
         if self.timed_out:
             return ToolError(f"Timed out after {self.timeout:g} seconds.")

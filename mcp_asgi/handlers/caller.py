@@ -55,7 +55,7 @@ class Caller(AsyncBridge):
     holds_events = False  # Whether the head must wait for the end, as when cookies may be set.
     runs_more = False  # Whether more of the app's code will run after this handler.
     failure: Failure | None = None
-    deliveries: tuple[Delivery, ...] = ()  # Responses that wait for the host to commit.
+    deliveries: tuple[Delivery, ...] = ()  # What waits for the host to commit.
     _replaced_headers: Mapping[str, str | None] = {}
     _late_error: McpError | None = None
     _identified: Any = None  # What the mount's `identify=` returned.
@@ -266,8 +266,12 @@ class Caller(AsyncBridge):
             self.failure.log()
         self.failure, self._late_error = failure, failure.error
 
+    def is_rolled_back(self) -> bool:
+        """Whether a failure undoes the whole request, and so the other calls of a batch too."""
+        return self.commits_per_request and self.failure is not None
+
     def after_commit(self, deliver: Delivery) -> None:
-        """Keep a response back until the host has finished the request."""
+        """Keep something back, such as a response, until the host has finished the request."""
         self.deliveries += (deliver,)
 
     async def finish(self, error: McpError | None = None) -> None:

@@ -224,8 +224,8 @@ def _on_thread(start: Callable[[], Any], signature: Signature, call: Call, rende
 
 
 def _finish(value: Any, signature: Signature, call: Call, render: Render) -> Json:
-    if call.saw_cancellation:
-        raise Stopped  # It has returned early, with its work half done.
+    if call.saw_cancellation or call.is_abandoned():
+        raise Stopped  # Its work is half done or no longer wanted, so the host must roll it back.
     if call.question_state is not None and call.question_state.open:
         raise Unanswered  # The handler caught this exception when it asked.
     if type(value) not in _PLAIN:

@@ -167,14 +167,14 @@ class LegacySession(Struct):
         for message in messages:
             try:
                 responses.append(await self._in_batch(message) or b"")
-                if message.method == "tools/call" and not self._batch_has_failed():
+                if message.method == "tools/call" and not self.caller.is_rolled_back():
                     kept[len(responses) - 1] = message
             except McpError as error:
                 if message.is_request or (error.status == 400 and error.code == INVALID_REQUEST):
                     responses.append(jsonrpc.failure(message.reply_id, error))
                 elif not any(each.is_request for each in messages) and not self.shares_stream:
                     raise
-        for place, message in kept.items() if self._batch_has_failed() else ():
+        for place, message in kept.items() if self.caller.is_rolled_back() else ():
             if message.is_request:
                 responses[place] = error_response(message.id, message.method, _UNDONE)
         return b"[%b]" % b",".join(filter(None, responses)) if any(responses) else None
@@ -184,7 +184,7 @@ class LegacySession(Struct):
         jsonrpc.check(message)
         if message.method == "initialize":
             raise McpError(INVALID_REQUEST, "initialize cannot be part of a batch.")
-        if message.is_request and message.method == "tools/call" and self._batch_has_failed():
+        if message.is_request and message.method == "tools/call" and self.caller.is_rolled_back():
             return error_response(message.id, message.method, _NOT_RUN)
         if message.is_request:
             return await self.request(message)
@@ -193,10 +193,6 @@ class LegacySession(Struct):
         else:
             await self.notification(message)
         return None
-
-    def _batch_has_failed(self) -> bool:
-        """A batch is one request to the host, whose hooks commit all of it or none."""
-        return self.caller.commits_per_request and self.caller.failure is not None
 
     # Questions
 

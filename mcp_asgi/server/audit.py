@@ -3,12 +3,14 @@
 import random
 import time
 from contextlib import suppress
+from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from mcp_asgi.handlers.caller import Caller
 from mcp_asgi.protocol import jsonrpc
-from mcp_asgi.protocol.errors import ConfigurationError
+from mcp_asgi.protocol.errors import ConfigurationError, McpError
 from mcp_asgi.runtime.threads import at_fork
 from mcp_asgi.store.base import Record, digest, host_tag
 from mcp_asgi.store.choice import StoreChoice
@@ -61,6 +63,19 @@ def record_call(store: StoreChoice, caller: Caller, method: str, name: str, outc
         expires_at=now + KEPT_SECONDS,
     )
     store.writer.add(record)
+    if outcome == "ok" and method == "tools/call":
+        # The record does not wait for the commit, so that a request that is cut short has one too.
+        caller.after_commit(partial(_correct_outcome, store, caller, record))
+
+
+async def _correct_outcome(
+    store: StoreChoice, caller: Caller, record: Record, error: McpError | None
+) -> None:
+    """Mark a call as failed if the request has failed after the handler, as at the commit."""
+    if error is not None or caller.is_rolled_back():
+        failed = replace(msgspec.json.decode(record.data, type=Activity), outcome="error")
+        corrected = replace(record, data=msgspec.json.encode(failed).decode())
+        store.writer.run(lambda opened: opened.update(corrected))
 
 
 def read_activity(store: StoreChoice, owner: str | None, limit: int) -> list[Activity]:

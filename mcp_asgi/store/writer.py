@@ -45,7 +45,7 @@ class BackgroundWriter:
         self.wake()
 
     def run(self, job: Callable[[Store], object]) -> None:
-        """Try a write once, soon."""
+        """Try a write once, soon, after the records that have been added so far."""
         self._jobs.append(job)
         self.wake()
 
@@ -61,9 +61,10 @@ class BackgroundWriter:
         """Write what waits now, and return whether there was anything."""
         with self._lock:
             store, had_work = self._open_store(), bool(self._records or self._jobs)
+            jobs = len(self._jobs)  # Counted first, since a job may need the records before it.
             for _ in range(0, len(self._records), _BATCH):
                 self._write_batch(store)
-            for _ in range(len(self._jobs)):
+            for _ in range(jobs):
                 self._jobs.popleft()(store)
             return had_work
 

@@ -12,14 +12,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from sentry_sdk.transport import Transport
 from sqlalchemy import create_engine, text
 
-from mcp_asgi import Context, Server, ToolError, ToolResult
+from mcp_asgi import Context, Server, ToolError, ToolResult, recent_activity
 
 FOLDER = Path(os.environ["SITE_FOLDER"])
 PORT = os.environ["SITE_POSTGRES"]
 DATABASE_URL = f"postgresql+psycopg://postgres@127.0.0.1:{PORT}/postgres"
 LOCKS_HELD = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = :number"
 
-mcp = Server("parity")
+mcp = Server("parity", store=f"sqlite:///{FOLDER}/store.sqlite3")
 tracer = TracerProvider().get_tracer("site")
 observer = create_engine(DATABASE_URL, isolation_level="AUTOCOMMIT")
 
@@ -91,6 +91,9 @@ def body(site, mark, ending, ctx=None):
     site.write(f"{mark} after")
     if ending == "crash":
         raise RuntimeError("crash")
+    if ending == "failed commit":
+        site.write(f"{mark} after")  # The table's unique constraint is checked at the commit.
+        return "done"
     if ending == "refusal":
         site.refuse()
     return "done" if ending == "success" else end_as_only_a_tool_can(ending, ctx)
@@ -103,6 +106,11 @@ def end_as_only_a_tool_can(ending, ctx):
         return ToolResult("No.", is_error=True)
     if ending == "question":
         return "done" if ctx.elicit("Sure?") else "never"
+    if ending == "heedless":
+        # Reading `ctx.cancelled` would count as heeding the cancellation.
+        while not ctx._call.job.cancelled:
+            time.sleep(0.01)
+        return "done"
     for _ in range(500):  # It is cancelled, by its timeout.
         if ending == "cancellation":
             ctx.log("waiting", "debug")
@@ -110,6 +118,11 @@ def end_as_only_a_tool_can(ending, ctx):
             break
         time.sleep(0.01)
     return "never"
+
+
+@mcp.tool
+def last_outcome() -> str:
+    return recent_activity(mcp, limit=1)[0].outcome
 
 
 def add_tools(site, to_thread):

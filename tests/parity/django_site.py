@@ -115,6 +115,7 @@ urlpatterns = [
     path("view/<mark>/<ending>", view),
     path("page", lambda request: HttpResponse()),
     *mcp_asgi_django.mcp_urls(common.mcp, "open", auth=None),
+    *mcp_asgi_django.mcp_urls(common.mcp, "audited", auth=None, audit=True, name="audited"),
 ]
 django_wsgi = mcp_asgi_django.get_wsgi_application()
 django_fast = mcp_asgi_django.get_asgi_application()

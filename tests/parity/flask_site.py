@@ -61,6 +61,7 @@ flask.post("/view/<mark>/<ending>", endpoint="view")(lambda **kw: common.body(Si
 flask.get("/page", endpoint="page")(lambda: "")
 common.add_tools(Site(), asyncio.to_thread)
 mount(flask, common.mcp, "/open", auth=None)
+mount(flask, common.mcp, "/audited", auth=None, audit=True, name="audited")
 
 
 def surround(inner):

@@ -18,7 +18,7 @@ from tests.harness.wire import ERAS, MODERN, accept, text
 
 SCHEMA = """
 CREATE TABLE ledger (what text);
-CREATE SCHEMA acme CREATE TABLE entries (what text);
+CREATE SCHEMA acme CREATE TABLE entries (what text UNIQUE DEFERRABLE INITIALLY DEFERRED);
 CREATE SCHEMA other CREATE TABLE entries (what text);
 """
 TABLES = {
@@ -168,6 +168,36 @@ def test_so_is_a_cancellation(site, era, meta, ending):
     assert "Timed out" in text(result)
     outcome = site.outcome(mark)
     assert outcome | {"saw": []} == rolled_back_and_unreported(site) | {"saw": []}
+
+
+def test_a_cancelled_call_is_rolled_back_even_if_it_runs_to_its_end(site):
+    mark, wire = tag(), site.wire("sse", headers={"Host": "acme.example"}).connect()
+    wire.http.headers["X-Mark"] = mark
+    wire.begin("tools/call", name="run", arguments={"mark": mark, "ending": "heedless"})
+    eventually(lambda: site.journal(mark))
+    wire.http.headers["X-Mark"] = tag()
+    wire.notify("notifications/cancelled", requestId=wire.last["id"])
+    assert site.outcome(mark)["rows"] == {}
+
+
+def test_a_call_that_finishes_after_its_timeout_gives_its_result(site):
+    result, mark = site.call(MODERN, "run_briefly", None, "heedless")
+    assert (text(result), site.rows(mark)) == ("done", site.view("success")["rows"])
+
+
+def test_the_audit_trail_shows_a_failed_commit(site):
+    def audited(ending):
+        mark = tag()
+        wire = site.wire(path="/audited", headers={"Host": "acme.example", "X-Mark": mark})
+        arguments = {"mark": mark, "ending": ending}
+        wire.post(wire.message("tools/call", name="run", arguments=arguments)).close()
+        return site.outcome(mark)["rows"]
+
+    reader = site.wire(headers={"Host": "acme.example", "X-Mark": tag()})
+    assert audited("success") and reader.value("last_outcome") == "ok"
+    assert "acme.entries" not in audited("failed commit")
+    if site.host not in UNWRAPPED:  # Django's own handlers do not show us what middleware does.
+        eventually(lambda: reader.value("last_outcome") == "error")
 
 
 @ways_to_call

@@ -30,6 +30,9 @@ _EXPIRED = "The task has waited for so long that its arguments have expired."
 class TaskCall(Call):
     """The call that a worker makes. The extension lets it through to the handler."""
 
+    def is_abandoned(self) -> bool:
+        return False  # A task that finishes in spite of a cancellation is shown as completed.
+
 
 class Run:
     def __init__(self, task: Task, given: TaskInput | None, token: str) -> None:
