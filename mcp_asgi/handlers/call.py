@@ -46,7 +46,7 @@ class Call(CallInfo, kw_only=True):
 
     def is_abandoned(self) -> bool:
         """Whether the client has cancelled, and so would never learn that the work was done."""
-        return self.job.cancelled and not self.timed_out
+        return self.job.is_abandoned
 
     def why_stopped(self) -> McpError:
         if self.timed_out:

@@ -74,11 +74,17 @@ class Job(Struct, eq=False):
 
     caller: AsyncBridge
     cancelled: bool = False
+    is_abandoned: bool = False  # Whether nobody waits for its result any longer.
     _task: asyncio.Task[Any] | None = None
     _thread: _RequestThread | None = None
 
     def cancel(self) -> None:
-        """Ask the code to stop. Safe from any thread."""
+        """Ask the code to stop, because its result is no longer wanted. Safe from any thread."""
+        self.is_abandoned = True
+        self.interrupt()
+
+    def interrupt(self) -> None:
+        """Ask the code to stop, as at a timeout. If it finishes anyway, its result is used."""
         if not self.cancelled:
             self.cancelled = True
             if (task := self._task) is not None:

@@ -45,7 +45,7 @@ class Watchdog:
         for call in slow:
             if call.timeout is not None and now - call.started > call.timeout:
                 call.timed_out = call.timed_out or not call.job.cancelled
-                call.job.cancel()
+                call.job.interrupt()
         for call in slow:
             if (tick := call.tick) is not None:
                 tick(call)

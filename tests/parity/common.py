@@ -78,6 +78,12 @@ def insert(session, what):
     session.execute(text("INSERT INTO ledger VALUES (:what)"), {"what": what})
 
 
+def wait_for(condition):
+    deadline = time.monotonic() + 5
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def body(site, mark, ending, ctx=None):
     """Write, report progress, look around, write again, and end. A view has no `ctx`."""
     site.write(f"{mark} before")
@@ -94,6 +100,15 @@ def body(site, mark, ending, ctx=None):
     if ending == "failed commit":
         site.write(f"{mark} after")  # The table's unique constraint is checked at the commit.
         return "done"
+    # These two never read `ctx.cancelled`, since that would count as stopping early.
+    if ending == "outlasts timeout":
+        wait_for(lambda: ctx._call.timed_out)
+        return "done"
+    if ending == "outlasts client":
+        wait_for(lambda: ctx._call.timed_out or ctx._call.timeout is None)
+        note(mark, "waits")
+        wait_for(ctx._call.is_abandoned)
+        return "done"
     if ending == "refusal":
         site.refuse()
     return "done" if ending == "success" else end_as_only_a_tool_can(ending, ctx)
@@ -106,11 +121,6 @@ def end_as_only_a_tool_can(ending, ctx):
         return ToolResult("No.", is_error=True)
     if ending == "question":
         return "done" if ctx.elicit("Sure?") else "never"
-    if ending == "heedless":
-        # Reading `ctx.cancelled` would count as heeding the cancellation.
-        while not ctx._call.job.cancelled:
-            time.sleep(0.01)
-        return "done"
     for _ in range(500):  # It is cancelled, by its timeout.
         if ending == "cancellation":
             ctx.log("waiting", "debug")

@@ -170,18 +170,19 @@ def test_so_is_a_cancellation(site, era, meta, ending):
     assert outcome | {"saw": []} == rolled_back_and_unreported(site) | {"saw": []}
 
 
-def test_a_cancelled_call_is_rolled_back_even_if_it_runs_to_its_end(site):
+@pytest.mark.parametrize("tool", ["run", "run_briefly"], ids=["in time", "after its timeout"])
+def test_a_cancelled_call_is_rolled_back_even_if_it_runs_to_its_end(site, tool):
     mark, wire = tag(), site.wire("sse", headers={"Host": "acme.example"}).connect()
     wire.http.headers["X-Mark"] = mark
-    wire.begin("tools/call", name="run", arguments={"mark": mark, "ending": "heedless"})
-    eventually(lambda: site.journal(mark))
+    wire.begin("tools/call", name=tool, arguments={"mark": mark, "ending": "outlasts client"})
+    site.wait_until(mark, '["waits", true]')
     wire.http.headers["X-Mark"] = tag()
     wire.notify("notifications/cancelled", requestId=wire.last["id"])
     assert site.outcome(mark)["rows"] == {}
 
 
 def test_a_call_that_finishes_after_its_timeout_gives_its_result(site):
-    result, mark = site.call(MODERN, "run_briefly", None, "heedless")
+    result, mark = site.call(MODERN, "run_briefly", None, "outlasts timeout")
     assert (text(result), site.rows(mark)) == ("done", site.view("success")["rows"])
 
 
