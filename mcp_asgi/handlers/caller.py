@@ -55,7 +55,7 @@ class Caller(AsyncBridge):
     holds_events = False  # Whether the head must wait for the end, as when cookies may be set.
     runs_more = False  # Whether more of the app's code will run after this handler.
     failure: Failure | None = None
-    deliveries: tuple[Delivery, ...] = ()  # What waits for the host to commit.
+    deliveries: tuple[Delivery, ...] = ()  # The callbacks that `after_commit` has been given.
     _replaced_headers: Mapping[str, str | None] = {}
     _late_error: McpError | None = None
     _identified: Any = None  # What the mount's `identify=` returned.
@@ -208,9 +208,8 @@ class Caller(AsyncBridge):
         user = self.user
         if callable(getattr(user, "get_username", None)):
             return str(user.get_username())
-        get = user.get if isinstance(user, Mapping) else lambda name: getattr(user, name, None)
-        names = (value for value in map(get, ("username", "email", "name")) if value)
-        return next(map(str, names), None) or self.log_name()
+        names = (user_field(user, name) for name in ("username", "email", "name"))
+        return next((str(name) for name in names if name), None) or self.log_name()
 
     def http_error(self, status: int, detail: object, headers: Mapping[str, str]) -> McpError:
         """Translate an HTTP status with which the host ended the request."""
@@ -271,7 +270,7 @@ class Caller(AsyncBridge):
         return self.commits_per_request and self.failure is not None
 
     def after_commit(self, deliver: Delivery) -> None:
-        """Keep something back, such as a response, until the host has finished the request."""
+        """Call `deliver` when the host has finished the request, with its error if it failed."""
         self.deliveries += (deliver,)
 
     async def finish(self, error: McpError | None = None) -> None:
@@ -289,6 +288,11 @@ def _needs_fastapi(handler: Handler) -> ConfigurationError:
     )
 
 
+def user_field(user: Any, name: str, default: Any = None) -> Any:
+    """An app's user may be an object or a dict."""
+    return user.get(name, default) if isinstance(user, Mapping) else getattr(user, name, default)
+
+
 def is_logged_in(user: Any) -> bool:
     return user is not None and bool(getattr(user, "is_authenticated", True))
 
@@ -297,7 +301,7 @@ def is_active(user: Any) -> bool:
     """Whether a user who has just been loaded may be logged in."""
 
     def flag(name: str) -> bool:
-        value = user.get(name, True) if isinstance(user, Mapping) else getattr(user, name, True)
+        value = user_field(user, name, True)
         return bool(value() if callable(value) else value)
 
     return bool(user) and flag("is_active") and flag("is_authenticated")

@@ -64,7 +64,8 @@ def record_call(store: StoreChoice, caller: Caller, method: str, name: str, outc
     )
     store.writer.add(record)
     if outcome == "ok" and method == "tools/call":
-        # The record does not wait for the commit, so that a request that is cut short has one too.
+        # We write the record now and correct it later. If it waited for the commit, a request
+        # that never got that far would leave no record.
         caller.after_commit(partial(_correct_outcome, store, caller, record))
 
 

@@ -1,13 +1,13 @@
 """The site's users: load one by id, and tell whether their login still stands."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from mcp_asgi.handlers.caller import Caller, is_active, user_id_of
+from mcp_asgi.handlers.caller import Caller, is_active, user_field, user_id_of
 from mcp_asgi.handlers.introspection import signature_of
 from mcp_asgi.handlers.signature import Signature
 from mcp_asgi.oauth.bearer import none_if_missing
@@ -119,9 +119,6 @@ def fingerprint(user: Any, user_id: str) -> str:
 
 
 def _texts(user: Any, fields: tuple[str, ...]) -> list[str]:
-    if isinstance(user, Mapping):
-        values = [user.get(name) for name in fields]
-    else:
-        values = [getattr(user, name, None) for name in fields]
+    values = [user_field(user, name) for name in fields]
     # Another kind of object may print differently in each process.
     return [str(value) for value in values if isinstance(value, str | bytes) and value]
